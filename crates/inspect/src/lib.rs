@@ -1,0 +1,1 @@
+//! Secrets and hidden text in what passes through.
