@@ -64,15 +64,17 @@ impl Audit {
 
     /// The records of one call, oldest first.
     pub fn call(&self, id: &str) -> Result<Vec<Record>, StoreError> {
-        self.records(
-            "SELECT seq, hash, call, body FROM spans CROSS JOIN records
-             WHERE ?1 BETWEEN min_call AND max_call AND seq BETWEEN first_seq AND last_seq AND call = ?1
-             UNION ALL
-             SELECT seq, hash, call, body FROM records
-             WHERE seq > (SELECT coalesce(max(last_seq), 0) FROM spans) AND call = ?1
-             ORDER BY seq",
-            [id],
-        )
+        let mut spans = self.0.prepare(
+            "SELECT first_seq, last_seq FROM spans WHERE ?1 BETWEEN min_call AND max_call
+             UNION ALL SELECT coalesce(max(last_seq), 0) + 1, ?2 FROM spans ORDER BY 1",
+        )?;
+        let within = "SELECT seq, hash, call, body FROM records WHERE seq BETWEEN ?1 AND ?2 AND call = ?3 ORDER BY seq";
+        let mut found = Vec::new();
+        for span in spans.query_map((id, i64::MAX), |row| <(i64, i64)>::try_from(row))? {
+            let (first, last) = span?;
+            found.extend(self.records(within, (first, last, id))?);
+        }
+        Ok(found)
     }
 
     /// Checks the chain and the checkpoints, including those in the file `elsewhere`.

@@ -21,7 +21,6 @@ const MIGRATIONS: &[&str] = &["
 "];
 
 /// Commits do not sync: the queue syncs the log for those who need it, while later commits go on.
-/// A small cache keeps the pages being appended to in the processor's own.
 const WRITER_SETTINGS: &str = "
     PRAGMA page_size = 16384;
     PRAGMA journal_mode = WAL;

@@ -181,16 +181,18 @@ async fn sync_batches(
     mut unsynced: mpsc::Receiver<Promise>,
 ) {
     let mut promises = Vec::new();
+    let mut outcome = Ok(());
     while unsynced.recv_many(&mut promises, MAX_UNSYNCED_BATCHES).await > 0 {
-        let log = log.clone();
-        let outcome = match spawn_blocking(move || log.sync_data()).await {
-            Ok(synced) => synced.map_err(StoreError::at(&path)),
-            Err(stopped) => Err(stopped.into()),
-        };
-        if let Err(error) = &outcome {
-            shared.fail(error);
-            // What was committed meanwhile lies behind the part of the log that may be lost.
-            promises.extend(std::iter::from_fn(|| unsynced.try_recv().ok()));
+        // A failure stands until the store recovers: later commits lie behind what may be lost.
+        if outcome.is_ok() || !shared.failing.load(Ordering::Relaxed) {
+            let log = log.clone();
+            outcome = match spawn_blocking(move || log.sync_data()).await {
+                Ok(synced) => synced.map_err(StoreError::at(&path)),
+                Err(stopped) => Err(stopped.into()),
+            };
+            if let Err(error) = &outcome {
+                shared.fail(error);
+            }
         }
         promises.drain(..).for_each(|promise| promise.settle(&outcome));
     }
