@@ -1,1 +1,19 @@
-//! Turns bearer tokens into callers.
+//! The OAuth resource server: turns bearer tokens into callers. Time is passed in as seconds
+//! since the epoch.
+
+mod claims;
+mod discovery;
+mod error;
+mod jwt;
+mod keys;
+mod local;
+mod provider;
+mod resource;
+mod verifier;
+
+pub use error::{IdentityError, Rejection};
+pub use local::{Grant, LocalIssuer};
+pub use verifier::Verifier;
+
+#[cfg(test)]
+mod tests;

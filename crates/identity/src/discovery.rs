@@ -1,0 +1,95 @@
+//! Finding and fetching an issuer's keys.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{ACCEPT, USER_AGENT};
+use http::{Request, StatusCode};
+use url::Url;
+use wire::Json;
+
+use crate::error::found;
+use crate::keys::KeySet;
+
+/// For discovery and the keys together.
+const TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_DOCUMENT_BYTES: usize = 512 * 1024;
+
+/// The error is for the operator.
+pub async fn fetch_keys(issuer: &str, jwks_url: Option<&str>) -> Result<KeySet, String> {
+    let fetch = async {
+        let url = match jwks_url {
+            Some(url) => Url::parse(url).map_err(|error| format!("jwks_url: {error}"))?,
+            None => discover(issuer).await?,
+        };
+        (get(&url).await.and_then(|document| KeySet::parse(document.root())))
+            .map_err(|cause| failure(&url, &cause))
+    };
+    (tokio::time::timeout(TIMEOUT, fetch).await)
+        .unwrap_or_else(|_| Err(format!("no answer within {} seconds", TIMEOUT.as_secs())))
+}
+
+/// Where the keys are, if this metadata may say so.
+pub fn jwks_uri(metadata: &Json, issuer: &str) -> Result<Url, String> {
+    let named = metadata.root().get("issuer");
+    if !named.is_some_and(|named| named.is_str(issuer)) {
+        let named = found(named);
+        return Err(format!("it names {named} as its issuer, but {issuer:?} is configured"));
+    }
+    let url = (metadata.root().get_str("jwks_uri").and_then(|text| Url::parse(&text).ok()))
+        .ok_or("it has no valid jwks_uri; set jwks_url or jwks_file")?;
+    let allowed = match (url.scheme(), config::is_loopback(&url)) {
+        ("http" | "https", true) => Url::parse(issuer).is_ok_and(|url| config::is_loopback(&url)),
+        (scheme, _) => scheme == "https",
+    };
+    match allowed {
+        true => Ok(url),
+        false => Err("its jwks_uri must be HTTPS, and on loopback only if the issuer is".into()),
+    }
+}
+
+async fn discover(issuer: &str) -> Result<Url, String> {
+    let mut url = Url::parse(issuer).map_err(|error| error.to_string())?;
+    let path = url.path().trim_end_matches('/');
+    // In the order that MCP prescribes.
+    let mut forms = vec![
+        format!("/.well-known/oauth-authorization-server{path}"),
+        format!("/.well-known/openid-configuration{path}"),
+        format!("{path}/.well-known/openid-configuration"),
+    ];
+    forms.dedup();
+    let mut failures = Vec::new();
+    for form in forms {
+        url.set_path(&form);
+        match get(&url).await.map(|metadata| jwks_uri(&metadata, issuer)) {
+            Ok(Ok(keys)) => return Ok(keys),
+            // A document that was refused says more than one that is absent, so it goes first.
+            Ok(Err(cause)) => failures.insert(0, failure(&url, &cause)),
+            Err(cause) => failures.push(failure(&url, &cause)),
+        }
+    }
+    Err(failures.join("; "))
+}
+
+async fn get(url: &Url) -> Result<Json, String> {
+    let request = Request::get(url.as_str())
+        .header(ACCEPT, "application/json, application/jwk-set+json")
+        .header(USER_AGENT, "countersign")
+        .body(Bytes::new())
+        .map_err(|error| error.to_string())?;
+    let response = net::send(request).await.map_err(|error| error.to_string())?;
+    match response.status() {
+        StatusCode::OK => {}
+        status if status.is_redirection() => {
+            return Err(format!("{status}; redirects are not followed, so set jwks_url"));
+        }
+        status => return Err(status.to_string()),
+    }
+    let body = net::read(response.into_body(), MAX_DOCUMENT_BYTES).await;
+    Json::parse(body.map_err(|error| error.to_string())?).map_err(|error| error.to_string())
+}
+
+/// Leaves out the query, which may hold a secret.
+fn failure(url: &Url, cause: &str) -> String {
+    format!("{}{}: {cause}", url.origin().ascii_serialization(), url.path())
+}

@@ -1,0 +1,247 @@
+//! From an `Authorization` header to a caller.
+
+use std::sync::{Arc, OnceLock};
+
+use http::HeaderValue;
+use policy::Caller;
+use quick_cache::Weighter;
+use quick_cache::sync::Cache;
+use wire::Digest;
+
+use crate::claims;
+use crate::error::{IdentityError, Rejection, found};
+use crate::jwt::{self, Jwt};
+use crate::keys::KeySet;
+use crate::local::LocalIssuer;
+use crate::provider::Provider;
+use crate::resource::{Reach, Resource};
+
+/// How many seconds an issuer's clock may run ahead of ours.
+const NOT_BEFORE_LEEWAY: i64 = 60;
+/// The cache is bounded by the size of its tokens: 32,768 small ones, or 10,000 of 3 KiB.
+const CACHED_KIB: usize = 32 * 1024;
+
+pub struct Verifier {
+    resource: Resource,
+    issuers: Vec<Trusted>,
+    local: Trusted,
+    local_key_id: String,
+    anonymous: Option<Arc<Caller>>,
+    /// Keyed by the whole token, since comparing it is faster than a cryptographic hash of it.
+    verified: Cache<Box<[u8]>, Arc<Verified>, ByTokenSize>,
+}
+
+impl Verifier {
+    /// Uses no network. `previous` hands over the keys that it has fetched, but no tokens.
+    pub fn new(
+        identity: &config::Identity,
+        local: LocalIssuer,
+        previous: Option<&Verifier>,
+    ) -> Result<Self, IdentityError> {
+        let resource = Resource::new(&local.issuer, identity);
+        let trusted = |settings: &config::Issuer| {
+            let keys = match &settings.jwks_file {
+                Some(path) => Keys::Fixed(KeySet::read(path)?.into()),
+                None => Keys::Fetched(
+                    (previous.and_then(|previous| previous.provider(settings)))
+                        .unwrap_or_else(|| Provider::new(settings).into()),
+                ),
+            };
+            Ok(Trusted { settings: settings.clone(), keys, typed_tokens_only: false })
+        };
+        Ok(Self {
+            issuers: identity.issuers.iter().map(trusted).collect::<Result<_, IdentityError>>()?,
+            local: Trusted {
+                settings: local.settings(),
+                keys: Keys::Fixed(local.keys),
+                typed_tokens_only: true,
+            },
+            local_key_id: local.key_id,
+            anonymous: identity.anonymous.as_ref().map(|user| anonymous(user, &resource).into()),
+            resource,
+            verified: Cache::with_weighter(CACHED_KIB, CACHED_KIB as u64, ByTokenSize),
+        })
+    }
+
+    /// `path` is `/mcp` or `/mcp/<name>`.
+    pub async fn identify(
+        &self,
+        authorization: Option<&[u8]>,
+        path: &str,
+        now: i64,
+    ) -> Result<Arc<Caller>, Rejection> {
+        let Some(header) = authorization else {
+            return self.anonymous.clone().ok_or_else(Rejection::no_token);
+        };
+        let token = jwt::bearer(header)?;
+        if let Some(known) = self.verified.get(token)
+            && known.keys.holds(&known.signer, now)
+        {
+            return self.admit(&known, path, now);
+        }
+        Box::pin(self.verify(token, path, now)).await
+    }
+
+    /// The RFC 9728 document for the endpoint at `path`.
+    pub fn metadata(&self, path: &str) -> String {
+        self.resource.metadata(path)
+    }
+
+    /// `WWW-Authenticate` for a 401.
+    pub fn challenge(&self, path: &str, rejection: &Rejection) -> HeaderValue {
+        self.resource.challenge(path, rejection)
+    }
+
+    /// `WWW-Authenticate` for a 403. Text that OAuth does not allow as a scope is left out.
+    pub fn scope_challenge(&self, path: &str, scopes: &[String]) -> HeaderValue {
+        self.resource.scope_challenge(path, scopes)
+    }
+
+    /// The checks whose answer lasts as long as the signing key does.
+    async fn verify(&self, bytes: &[u8], path: &str, now: i64) -> Result<Arc<Caller>, Rejection> {
+        let token = Jwt::parse(bytes)?;
+        let issuer = self.issuer_of(&token)?;
+        let signer = issuer.keys.signer(&token, now).await?;
+        token.require_access_token(issuer.typed_tokens_only)?;
+
+        let mut audiences: Vec<_> = (claims::audiences(&token).into_iter())
+            .filter_map(|name| {
+                let reach = self.resource.reach(&name, &issuer.settings.audience)?;
+                Some(Audience { name, reach, caller: OnceLock::new() })
+            })
+            .collect();
+        audiences.sort_by(|a, b| a.reach.cmp(&b.reach));
+        let widest = (audiences.first())
+            .ok_or_else(|| self.wrong_audience(&found(token.claims().get("aud")), path))?;
+        let verified = Verified {
+            caller: claims::caller(&token, &issuer.settings, &widest.name)?.into(),
+            audiences,
+            not_before: claims::not_before(&token)?,
+            keys: issuer.keys.clone(),
+            signer,
+        };
+        let caller = self.admit(&verified, path, now)?;
+        self.verified.insert(bytes.into(), verified.into());
+        Ok(caller)
+    }
+
+    /// The checks that every request repeats.
+    fn admit(&self, token: &Verified, path: &str, now: i64) -> Result<Arc<Caller>, Rejection> {
+        if let Some(end) = token.caller.expires.filter(|end| now >= *end) {
+            return Err(Rejection::expired().because(format!("exp is {end}, and it is now {now}")));
+        }
+        if let Some(start) = token.not_before
+            && start > now.saturating_add(NOT_BEFORE_LEEWAY)
+        {
+            let sentence = "The token is not valid yet; wait, or have the clocks corrected.";
+            let detail = format!("nbf is {start}, and it is now {now}");
+            return Err(Rejection::bad_token(sentence).because(detail));
+        }
+        let Some(audience) = token.audiences.iter().find(|one| one.reach.covers(path)) else {
+            return Err(self.wrong_audience(&token.caller.audience, path));
+        };
+        if audience.name == token.caller.audience {
+            return Ok(Arc::clone(&token.caller));
+        }
+        let renamed = || Caller { audience: audience.name.clone(), ..Caller::clone(&token.caller) };
+        Ok(Arc::clone(audience.caller.get_or_init(|| renamed().into())))
+    }
+
+    fn issuer_of(&self, token: &Jwt) -> Result<&Trusted, Rejection> {
+        let named = token.claims().get("iss");
+        let is_named = |one: &&Trusted| named.is_some_and(|name| name.is_str(&one.settings.issuer));
+        let all = || self.issuers.iter().chain([&self.local]);
+        // A provider behind the same proxy may share our URL, and so our name.
+        let own = token.key_id().is_some_and(|id| id == self.local_key_id).then_some(&self.local);
+        own.into_iter().chain(all()).find(is_named).ok_or_else(|| {
+            let expected: Vec<_> = all().map(|one| &one.settings.issuer).collect();
+            Rejection::wrong_issuer()
+                .because(format!("found {} as iss, expected one of {expected:?}", found(named)))
+        })
+    }
+
+    fn wrong_audience(&self, found: &str, path: &str) -> Rejection {
+        let expected = self.resource.url(path);
+        Rejection::wrong_audience().because(format!(
+            "found {found} as aud, expected {expected} or the issuer's configured audience"
+        ))
+    }
+
+    fn provider(&self, settings: &config::Issuer) -> Option<Arc<Provider>> {
+        self.issuers.iter().find_map(|issuer| match &issuer.keys {
+            Keys::Fetched(provider) if provider.serves(settings) => Some(Arc::clone(provider)),
+            _ => None,
+        })
+    }
+}
+
+struct Trusted {
+    settings: config::Issuer,
+    keys: Keys,
+    /// Our own key may sign other things than access tokens.
+    typed_tokens_only: bool,
+}
+
+#[derive(Clone)]
+enum Keys {
+    Fixed(Arc<KeySet>),
+    Fetched(Arc<Provider>),
+}
+
+impl Keys {
+    async fn signer(&self, token: &Jwt<'_>, now: i64) -> Result<Digest, Rejection> {
+        match self {
+            Self::Fixed(keys) => keys.signer(token).map_err(|why| keys.rejection(token, why)),
+            Self::Fetched(provider) => provider.signer(token, now).await,
+        }
+    }
+
+    fn holds(&self, signer: &Digest, now: i64) -> bool {
+        match self {
+            Self::Fixed(keys) => keys.holds(signer),
+            Self::Fetched(provider) => provider.holds(signer, now),
+        }
+    }
+}
+
+/// A genuine token for this gateway.
+struct Verified {
+    caller: Arc<Caller>,
+    /// Those that name this gateway, widest first.
+    audiences: Vec<Audience>,
+    not_before: Option<i64>,
+    keys: Keys,
+    signer: Digest,
+}
+
+struct Audience {
+    name: String,
+    reach: Reach,
+    /// The caller as admitted by this audience, if it is not the first.
+    caller: OnceLock<Arc<Caller>>,
+}
+
+#[derive(Clone)]
+struct ByTokenSize;
+
+impl Weighter<Box<[u8]>, Arc<Verified>> for ByTokenSize {
+    fn weight(&self, token: &Box<[u8]>, verified: &Arc<Verified>) -> u64 {
+        (token.len().div_ceil(1024) * verified.audiences.len()) as u64
+    }
+}
+
+fn anonymous(user: &config::Anonymous, resource: &Resource) -> Caller {
+    Caller {
+        // Not a URL, so no issuer can speak for this caller.
+        issuer: "anonymous".into(),
+        subject: user.user.clone(),
+        tenant: user.tenant.clone(),
+        client: None,
+        roles: user.roles.clone(),
+        scopes: user.scopes.clone(),
+        claims: serde_json::Map::new(),
+        audience: resource.url("/mcp"),
+        expires: None,
+        token: Digest::of(""),
+    }
+}
