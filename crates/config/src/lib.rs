@@ -1,1 +1,37 @@
 //! The configuration and the lock, parsed and checked.
+//!
+//! A key is declared once, as a documented field of its section's struct. The schema for editors
+//! is derived from those structs, and the file's shape is checked against that schema. What one
+//! key cannot show alone is checked in the section's `settle`.
+
+mod address;
+mod config;
+mod endpoint;
+mod files;
+mod glob;
+mod identity;
+mod lock;
+mod problem;
+mod rule;
+mod secret;
+mod server;
+mod tool;
+mod words;
+mod yaml;
+
+pub use address::is_loopback;
+pub use config::{Audit, Config, Tls};
+pub use endpoint::{Endpoint, Target};
+pub use glob::glob_matches;
+pub use identity::{Anonymous, Claims, Identity, Issuer};
+pub use lock::{Launch, Lock, Pin, PinnedServer};
+pub use problem::{Located, Place, Problem, Problems};
+pub use rule::Rule;
+pub use secret::Secret;
+pub use server::{Server, Transport};
+pub use tool::{Handle, ToolSettings};
+pub use words::{Ask, Data, Effect, Lift, Tier, Trust, Undeclared};
+pub use yaml::json_schema;
+
+#[cfg(test)]
+mod tests;

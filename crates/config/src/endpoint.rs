@@ -1,0 +1,139 @@
+//! A server's address or command, with its secrets filled in.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use http::{HeaderMap, HeaderName, HeaderValue};
+use url::Url;
+
+use crate::yaml::{Outline, Report};
+use crate::{Config, Place, Problems, Secret, Transport, address};
+
+#[derive(Clone, PartialEq)]
+pub struct Endpoint {
+    pub target: Target,
+    /// Every substituted value and literal header value, for masking.
+    pub secrets: Vec<String>,
+}
+
+#[derive(Clone, PartialEq)]
+pub enum Target {
+    Http {
+        url: Url,
+        headers: HeaderMap,
+    },
+    /// `command` is absolute, or a name to look up on PATH.
+    Stdio {
+        command: PathBuf,
+        args: Vec<String>,
+        env: Vec<(String, String)>,
+        cwd: PathBuf,
+    },
+}
+
+impl Config {
+    /// Reads the secrets of one server.
+    pub fn resolve(&self, server: &str) -> Result<Endpoint, Problems> {
+        let unknown =
+            || self.problem(Place::default(), format!("no server is named `{server}`"), None);
+        let mut resolver = Resolver {
+            folder: &self.folder,
+            at: self.source.outline.at("servers").at(server),
+            report: Report::default(),
+            secrets: Vec::new(),
+        };
+        let target = match &self.servers.get(server).ok_or_else(unknown)?.transport {
+            Transport::Http { url, headers } => resolver.http(url, headers),
+            Transport::Stdio { command, args, env, cwd } => {
+                Some(resolver.stdio(command, args, env, cwd))
+            }
+        };
+        let Resolver { report, mut secrets, .. } = resolver;
+        report.finish(&self.source)?;
+        secrets.retain(|secret| !secret.is_empty());
+        secrets.sort();
+        secrets.dedup();
+        Ok(Endpoint { target: target.ok_or_else(unknown)?, secrets })
+    }
+}
+
+impl fmt::Debug for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Endpoint").field("target", &self.target).finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Http { .. } => f.debug_struct("Http").finish_non_exhaustive(),
+            Self::Stdio { command, .. } => {
+                f.debug_struct("Stdio").field("command", command).finish_non_exhaustive()
+            }
+        }
+    }
+}
+
+pub(crate) fn header_value(text: &str) -> Result<HeaderValue, String> {
+    let mut value = HeaderValue::from_str(text)
+        .map_err(|_| "holds a line break or another character that a header cannot carry")?;
+    value.set_sensitive(true);
+    Ok(value)
+}
+
+/// Goes on past a missing secret, so that all are reported together.
+struct Resolver<'a> {
+    folder: &'a Path,
+    at: &'a Outline,
+    report: Report,
+    secrets: Vec<String>,
+}
+
+impl Resolver<'_> {
+    fn http(&mut self, url: &Secret, written: &[(String, Secret)]) -> Option<Target> {
+        let mut headers = HeaderMap::new();
+        for (name, value) in written {
+            if let Ok(Some(literal)) = value.literal() {
+                // A server that echoes a credential may leave out its scheme.
+                if name.eq_ignore_ascii_case("authorization") {
+                    self.secrets.extend(literal.split_once(' ').map(|(_, token)| token.into()));
+                }
+                self.secrets.push(literal);
+            }
+            let added = value.reveal(self.folder, &mut self.secrets).and_then(|text| {
+                let name = HeaderName::try_from(name).map_err(|_| "has an invalid name")?;
+                Ok(headers.try_insert(name, header_value(&text)?).map_err(|_| "is one too many")?)
+            });
+            self.report.take(self.at.at("headers").key(name), &format!("the header {name}"), added);
+        }
+        let url =
+            url.reveal(self.folder, &mut self.secrets).and_then(|url| address::http_url(&url));
+        let url = self.report.take(self.at.at("url").place, "`url`", url)?;
+        Some(Target::Http { url, headers })
+    }
+
+    fn stdio(
+        &mut self,
+        program: &str,
+        args: &[Secret],
+        env: &[(String, Secret)],
+        cwd: &Path,
+    ) -> Target {
+        let at = self.at;
+        let mut command = PathBuf::from(program);
+        if program.contains('/') {
+            self.report.locate(at.key("command"), self.folder, &mut command);
+        }
+        let mut reveal = |secret: &Secret, place, subject: &str| {
+            let text = secret.reveal(self.folder, &mut self.secrets);
+            self.report.take(place, subject, text).unwrap_or_default()
+        };
+        let args = (args.iter().enumerate())
+            .map(|(index, arg)| reveal(arg, at.at("args").item(index).place, "an entry of `args`"))
+            .collect();
+        let env = env.iter().map(|(name, value)| {
+            (name.clone(), reveal(value, at.at("env").key(name), &format!("the variable {name}")))
+        });
+        Target::Stdio { command, args, env: env.collect(), cwd: cwd.to_owned() }
+    }
+}

@@ -1,0 +1,149 @@
+//! The `identity` section.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::yaml::fields::one_or_many;
+use crate::yaml::{Outline, Report};
+use crate::{Place, address};
+
+/// Who the callers are.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(extend("nullable" = true))]
+pub struct Identity {
+    /// The identity providers whose tokens are accepted.
+    #[schemars(extend("nullable" = true))]
+    pub issuers: Vec<Issuer>,
+    /// The caller of a request without a token. Only for a gateway on loopback.
+    pub anonymous: Option<Anonymous>,
+    /// Each scope, and those that it implies.
+    #[schemars(extend("nullable" = true))]
+    pub scopes: IndexMap<String, Vec<String>>,
+    /// The scopes that clients are told to request.
+    #[schemars(extend("nullable" = true))]
+    pub advertise: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Issuer {
+    /// The tokens' `iss`, exactly. HTTPS or loopback.
+    pub issuer: String,
+    /// A file with the provider's public keys. Default: found by discovery.
+    pub jwks_file: Option<PathBuf>,
+    /// The URL of the provider's public keys. Default: found by discovery.
+    pub jwks_url: Option<String>,
+    /// The `aud` to accept, for providers that cannot name the gateway's URL.
+    #[serde(default, deserialize_with = "one_or_many")]
+    #[schemars(extend("type" = ["string", "array"]))]
+    pub audience: Vec<String>,
+    #[serde(default)]
+    pub claims: Claims,
+    /// The only tenants that it may assert. Default: any.
+    pub tenants: Option<Vec<String>>,
+    /// The only roles that it may assert. Default: any.
+    pub roles: Option<Vec<String>>,
+}
+
+/// Which claims describe the caller.
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(extend("nullable" = true))]
+pub struct Claims {
+    /// The claim with the user's id. Default: sub.
+    pub user: String,
+    /// The claim with the tenant. Default: tenant.
+    pub tenant: String,
+    /// The claim with the roles. Default: roles.
+    pub roles: String,
+}
+
+impl Default for Claims {
+    fn default() -> Self {
+        Self { user: "sub".into(), tenant: "tenant".into(), roles: "roles".into() }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Anonymous {
+    /// The user's id, for rules and the record.
+    pub user: String,
+    /// The user's tenant.
+    pub tenant: Option<String>,
+    /// The user's roles.
+    #[serde(default)]
+    pub roles: Vec<String>,
+    /// The scopes that the user holds.
+    #[serde(default)]
+    pub scopes: Vec<String>,
+}
+
+impl Identity {
+    pub(crate) fn settle(
+        &mut self,
+        at: &Outline,
+        folder: &Path,
+        public_url: &str,
+        report: &mut Report,
+    ) {
+        let mut seen = HashSet::new();
+        for (index, issuer) in self.issuers.iter_mut().enumerate() {
+            let at = at.at("issuers").item(index);
+            if !seen.insert(issuer.issuer.clone()) {
+                report.add(at.at("issuer").place, "this issuer is listed twice", "keep one entry");
+            }
+            issuer.settle(at, folder, public_url, report);
+        }
+        let mut lists = vec![(&self.advertise, at.at("advertise"))];
+        lists.extend(self.anonymous.iter().map(|me| (&me.scopes, at.at("anonymous").at("scopes"))));
+        for (scope, implied) in &self.scopes {
+            check_scope(scope, at.at("scopes").key(scope), report);
+            lists.push((implied, at.at("scopes").at(scope)));
+        }
+        for (scopes, at) in lists {
+            for (index, scope) in scopes.iter().enumerate() {
+                check_scope(scope, at.item(index).place, report);
+            }
+        }
+    }
+}
+
+impl Issuer {
+    fn settle(&mut self, at: &Outline, folder: &Path, public_url: &str, report: &mut Report) {
+        let place = at.at("issuer").place;
+        if let Some(url) = report.take(place, "`issuer`", address::secure_url(&self.issuer)) {
+            if self.issuer.contains(|c: char| c.is_whitespace() || matches!(c, '?' | '#')) {
+                let message = "`issuer` must have no query, fragment or white space";
+                report.add(place, message, "copy the `iss` claim of one of its tokens");
+            } else if address::origin(&url).is_ok_and(|origin| origin == public_url) {
+                let help = "tokens from `countersign token create` need no entry here";
+                report.add(place, "`issuer` is the gateway's own `public_url`", help);
+            }
+        }
+        if let Some(url) = &self.jwks_url {
+            report.take(at.at("jwks_url").place, "`jwks_url`", address::secure_url(url));
+        }
+        if let Some(file) = &mut self.jwks_file {
+            report.locate(at.key("jwks_file"), folder, file);
+            if self.jwks_url.is_some() {
+                let message = "`jwks_file` and `jwks_url` exclude each other";
+                report.add(at.key("jwks_url"), message, "keep one of them");
+            }
+        }
+    }
+}
+
+/// RFC 6749, section 3.3. Scopes are also written into a quoted header parameter.
+pub(crate) fn check_scope(scope: &str, place: Place, report: &mut Report) {
+    let allowed = |byte: u8| byte.is_ascii_graphic() && !matches!(byte, b'"' | b'\\');
+    if scope.is_empty() || !scope.bytes().all(allowed) {
+        let help = "a scope is printable ASCII with no space, `\"` or `\\`; list each on its own";
+        report.add(place, format!("`{scope}` is not a valid OAuth scope"), help);
+    }
+}

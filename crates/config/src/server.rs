@@ -1,0 +1,309 @@
+//! The `servers` section.
+
+use std::collections::{HashMap, HashSet};
+use std::mem::take;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use http::HeaderName;
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::endpoint::header_value;
+use crate::yaml::fields::{Timeout, pairs, timeout};
+use crate::yaml::{Outline, Report};
+use crate::{Ask, Data, Launch, Located, Place, Secret, ToolSettings, Trust};
+use crate::{address, glob_matches};
+
+const MAX_NAME: usize = 64;
+const MAX_COUNT: usize = 1_000_000;
+const MAX_PROCESSES: usize = 32;
+
+/// An MCP server, reached by `url` or started by `command`.
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(default = "Server::unwritten", deny_unknown_fields)]
+pub struct Server {
+    #[serde(skip)]
+    pub place: Place,
+    #[serde(skip)]
+    pub transport: Transport,
+    /// The team or person that answers for it.
+    pub owner: Option<String>,
+    /// How sensitive its results are. Default: internal.
+    pub data: Data,
+    /// Whether its text is free of other people's instructions. Default: untrusted.
+    pub trust: Trust,
+    /// Whether its arguments reach third parties. Default: as in the lock, else true.
+    pub outbound: Option<bool>,
+    /// The deadline of a call. Default: 30s.
+    #[serde(deserialize_with = "timeout")]
+    #[schemars(with = "Timeout")]
+    pub timeout: Duration,
+    /// How long it may take to start. Default: 60s.
+    #[serde(deserialize_with = "timeout")]
+    #[schemars(with = "Timeout")]
+    pub start_timeout: Duration,
+    /// How long an unused process or session is kept. Default: 10m.
+    #[serde(deserialize_with = "timeout")]
+    #[schemars(with = "Timeout")]
+    pub idle: Duration,
+    /// The most processes (default: 32) or sessions (default: 1024) at one time.
+    #[schemars(range(min = 1, max = MAX_COUNT))]
+    pub max_connections: usize,
+    /// The most calls in flight. Default: 1024.
+    #[schemars(range(min = 1, max = MAX_COUNT))]
+    pub max_calls: usize,
+    /// What it may request from the client. Default: elicitation.
+    pub asks: Vec<Ask>,
+    /// Further keys of the client's `_meta` to forward.
+    #[schemars(extend("nullable" = true))]
+    pub meta: Vec<String>,
+    /// Experimental capabilities and extensions to pass on.
+    #[schemars(extend("nullable" = true))]
+    pub experimental: Vec<String>,
+    /// Settings by tool name or glob. Entries merge, and an exact name beats a glob.
+    #[serde(deserialize_with = "pairs")]
+    #[schemars(with = "IndexMap<String, ToolSettings>", extend("nullable" = true))]
+    pub tools: Vec<(Located<String>, ToolSettings)>,
+
+    // These move into `transport`.
+    /// Its Streamable HTTP endpoint. May hold ${NAME} and ${file:PATH}.
+    url: Secret,
+    /// With `url`: headers for every request. Values may hold ${NAME} and ${file:PATH}.
+    #[serde(deserialize_with = "pairs")]
+    #[schemars(with = "IndexMap<String, Secret>", extend("nullable" = true, "writeOnly" = true))]
+    headers: Vec<(String, Secret)>,
+    /// The program to start: a name on PATH or, with a slash, a path. No shell is involved.
+    command: String,
+    /// With `command`: its arguments. They may hold ${NAME} and ${file:PATH}.
+    #[schemars(extend("nullable" = true, "writeOnly" = true))]
+    args: Vec<Secret>,
+    /// With `command`: its environment. Values may hold ${NAME} and ${file:PATH}.
+    #[serde(deserialize_with = "pairs")]
+    #[schemars(with = "IndexMap<String, Secret>", extend("nullable" = true, "writeOnly" = true))]
+    env: Vec<(String, Secret)>,
+    /// With `command`: its working folder. Default: the folder of this file.
+    cwd: Option<String>,
+    /// With `command`: only `off`, since this version does not confine servers.
+    #[schemars(extend(
+        "enum" = ["off"],
+        "errorMessage" = "accepts only `off`: this version does not confine servers",
+    ))]
+    #[expect(dead_code, reason = "it has one value")]
+    sandbox: String,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Transport {
+    Http { url: Secret, headers: Vec<(String, Secret)> },
+    Stdio { command: String, args: Vec<Secret>, env: Vec<(String, Secret)>, cwd: PathBuf },
+}
+
+impl Transport {
+    pub(crate) fn secrets(&self) -> impl Iterator<Item = &Secret> {
+        let (plain, named) = match self {
+            Self::Http { url, headers } => (std::slice::from_ref(url), headers),
+            Self::Stdio { args, env, .. } => (args.as_slice(), env),
+        };
+        plain.iter().chain(named.iter().map(|(_, value)| value))
+    }
+}
+
+impl Server {
+    /// The entries that match `name`, merged: globs in the file's order, then the exact name.
+    pub fn tool(&self, name: &str) -> ToolSettings {
+        let matching = self.tools.iter().filter(|(pattern, _)| glob_matches(pattern, name));
+        let (globs, exact): (Vec<_>, Vec<_>) = matching.partition(|(key, _)| key.contains('*'));
+        let entries = globs.into_iter().chain(exact);
+        entries.fold(ToolSettings::default(), |merged, (_, entry)| merged.under(entry))
+    }
+
+    /// What the lock pins of a command, with references unresolved.
+    pub fn launch(&self) -> Option<Launch> {
+        let Transport::Stdio { command, args, env, .. } = &self.transport else { return None };
+        let args = args.iter().map(|arg| arg.as_written().to_owned()).collect();
+        let mut env: Vec<_> = env.iter().map(|(name, _)| name.clone()).collect();
+        env.sort();
+        Some(Launch { command: command.clone(), args, cwd: self.cwd.clone(), env })
+    }
+
+    fn unwritten() -> Self {
+        Self {
+            place: Place::default(),
+            transport: Transport::Http { url: Secret::default(), headers: Vec::new() },
+            owner: None,
+            data: Data::Internal,
+            trust: Trust::Untrusted,
+            outbound: None,
+            timeout: Duration::from_secs(30),
+            start_timeout: Duration::from_secs(60),
+            idle: Duration::from_mins(10),
+            max_connections: 1024,
+            max_calls: 1024,
+            asks: vec![Ask::Elicitation],
+            meta: Vec::new(),
+            experimental: Vec::new(),
+            tools: Vec::new(),
+            url: Secret::default(),
+            headers: Vec::new(),
+            command: String::new(),
+            args: Vec::new(),
+            env: Vec::new(),
+            cwd: None,
+            sandbox: String::new(),
+        }
+    }
+
+    fn settle(&mut self, at: &Outline, folder: &Path, report: &mut Report) {
+        match (at.has("url"), at.has("command")) {
+            (true, false) => self.settle_http(at, report),
+            (false, true) => self.settle_stdio(at, folder, report),
+            _ => report.add(self.place, "a server needs exactly one of `url` and `command`", ""),
+        }
+        for (index, key) in self.meta.iter().enumerate().filter(|(_, key)| is_reserved_meta(key)) {
+            let message = format!("the `_meta` key `{key}` is reserved for MCP or the gateway");
+            report.add(at.at("meta").item(index).place, message, "remove it from `meta`");
+        }
+        for (pattern, settings) in &self.tools {
+            settings.check(at.at("tools").at(pattern), report);
+        }
+    }
+
+    fn settle_http(&mut self, at: &Outline, report: &mut Report) {
+        refuse_keys(&["args", "env", "cwd", "sandbox"], "command", at, report);
+        let url =
+            self.url.literal().and_then(|url| url.as_deref().map(address::http_url).transpose());
+        report.take(at.at("url").place, "`url`", url);
+        let mut seen = HashSet::new();
+        for (name, value) in &self.headers {
+            let place = at.at("headers").key(name);
+            let Ok(header) = HeaderName::try_from(name) else {
+                report.add(place, "this is not a valid header name", "write `Name: value`");
+                continue;
+            };
+            if is_gateway_header(header.as_str()) {
+                report.add(
+                    place,
+                    format!("the gateway sets the header {name} itself"),
+                    "remove it",
+                );
+            } else if !seen.insert(header) {
+                report.add(place, format!("the header {name} is given twice"), "keep one");
+            }
+            let value =
+                value.literal().and_then(|text| text.as_deref().map(header_value).transpose());
+            report.take(place, &format!("the header {name}"), value);
+        }
+        self.transport =
+            Transport::Http { url: take(&mut self.url), headers: take(&mut self.headers) };
+    }
+
+    fn settle_stdio(&mut self, at: &Outline, folder: &Path, report: &mut Report) {
+        refuse_keys(&["headers"], "url", at, report);
+        if !at.has("max_connections") {
+            self.max_connections = MAX_PROCESSES;
+        }
+        for (key, text) in [("command", Some(&self.command)), ("cwd", self.cwd.as_ref())] {
+            if text.is_some_and(|text| text.contains("${")) {
+                let help = "write the path out; ~/ is the home folder";
+                report.add(at.at(key).place, format!("`{key}` cannot hold a reference"), help);
+            }
+        }
+        if self.command.split_once(' ').is_some_and(|(program, _)| !program.contains('/')) {
+            let help = "name only the program here, and list its arguments under `args`";
+            report.add(at.at("command").place, "`command` is not run by a shell", help);
+        }
+        for (index, arg) in self.args.iter().enumerate() {
+            report.take(at.at("args").item(index).place, "an entry of `args`", arg.literal());
+        }
+        for (name, value) in &self.env {
+            let place = at.at("env").key(name);
+            if name.is_empty() || name.contains(['=', '\0']) {
+                report.add(place, "this is not a valid variable name", "write `NAME: value`");
+            } else {
+                report.take(place, &format!("the variable {name}"), value.literal());
+            }
+        }
+        let mut cwd = PathBuf::from(self.cwd.as_deref().unwrap_or("."));
+        report.locate(at.key("cwd"), folder, &mut cwd);
+        let (command, args, env) =
+            (take(&mut self.command), take(&mut self.args), take(&mut self.env));
+        self.transport = Transport::Stdio { command, args, env, cwd };
+    }
+}
+
+pub(crate) fn settle_all(
+    servers: &mut IndexMap<String, Server>,
+    at: &Outline,
+    folder: &Path,
+    report: &mut Report,
+) {
+    for (name, server) in servers.iter_mut() {
+        server.place = at.key(name);
+        server.settle(at.at(name), folder, report);
+    }
+    let mut folded = HashMap::new();
+    for (name, server) in servers.iter() {
+        if !is_server_name(name) {
+            let help = format!(
+                "use up to {MAX_NAME} of A-Z a-z 0-9 _ . and -, starting with a letter or digit"
+            );
+            report.add(server.place, format!("`{name}` is not a valid server name"), help);
+            continue;
+        }
+        if let Some(other) = folded.insert(name.to_ascii_lowercase(), name) {
+            let message = format!("the servers `{other}` and `{name}` differ only by case");
+            report.add(server.place, message, "rename one");
+        }
+        let mut prefixes = name.match_indices('.').filter_map(|(dot, _)| name.get(..dot));
+        if let Some(other) = prefixes.find(|prefix| servers.contains_key(*prefix)) {
+            let message = format!("the server names `{other}` and `{name}` are ambiguous");
+            let help = format!("rename one: a rule on `{other}.*` would match the tools of both");
+            report.add(server.place, message, help);
+        }
+    }
+}
+
+fn refuse_keys(keys: &[&str], owner: &str, at: &Outline, report: &mut Report) {
+    for key in keys.iter().filter(|key| at.has(key)) {
+        report.add(at.key(key), format!("`{key}` works only with `{owner}`"), "remove it");
+    }
+}
+
+fn is_server_name(name: &str) -> bool {
+    name.len() <= MAX_NAME
+        && name.starts_with(|first: char| first.is_ascii_alphanumeric())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte))
+}
+
+fn is_gateway_header(name: &str) -> bool {
+    const PREFIXES: [&str; 3] = ["content-", "mcp-", "proxy-"];
+    const NAMES: [&str; 11] = [
+        "accept",
+        "accept-encoding",
+        "connection",
+        "expect",
+        "host",
+        "keep-alive",
+        "last-event-id",
+        "te",
+        "trailer",
+        "transfer-encoding",
+        "upgrade",
+    ];
+    NAMES.contains(&name) || PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+}
+
+/// MCP reserves the second label of a prefix (`io.modelcontextprotocol/`), and used to write it
+/// first (`modelcontextprotocol.io/`).
+fn is_reserved_meta(key: &str) -> bool {
+    let key = key.to_ascii_lowercase();
+    key.split_once('/').is_some_and(|(prefix, _)| {
+        prefix == "countersign"
+            || prefix
+                .split('.')
+                .take(2)
+                .any(|label| matches!(label, "mcp" | "modelcontextprotocol"))
+    })
+}

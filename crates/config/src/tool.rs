@@ -1,0 +1,98 @@
+//! The entries under a server's `tools`.
+
+use std::time::Duration;
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use crate::identity::check_scope;
+use crate::yaml::fields::{Timeout, one, timeout};
+use crate::yaml::{Outline, Report};
+use crate::{Data, Located, Tier, Trust, Undeclared};
+
+/// Settings for the tools that match.
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(extend("nullable" = true))]
+pub struct ToolSettings {
+    /// How much harm a call can do. Default: as in the lock.
+    pub tier: Option<Tier>,
+    /// How sensitive its results are. Default: as for the server.
+    pub data: Option<Data>,
+    /// Whether its results are free of other people's instructions. Default: as for the server.
+    pub trust: Option<Trust>,
+    /// Whether its arguments reach third parties.
+    pub outbound: Option<bool>,
+    /// The deadline of a call. Default: as for the server.
+    #[serde(deserialize_with = "timeout")]
+    #[schemars(with = "Timeout")]
+    pub timeout: Option<Duration>,
+    /// Scopes that the caller must hold. One may name the object: "issue.create:{args.repo}".
+    pub scopes: Vec<Located<String>>,
+    /// Arguments that the model never sees, each with the CEL expression that fills it.
+    pub bind: IndexMap<String, Located<String>>,
+    /// A JSON Schema that the arguments must meet, on top of the server's.
+    #[serde(deserialize_with = "one")]
+    #[schemars(with = "Map<String, Value>")]
+    pub schema: Vec<Located<Value>>,
+    /// What happens to arguments that the pinned schema does not list. Default: refuse.
+    pub undeclared_arguments: Option<Undeclared>,
+    /// A handle that works only for the caller it was given to.
+    pub handle: Option<Handle>,
+}
+
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Handle {
+    /// The dotted path in `structuredContent` at which the tool gives a handle.
+    pub result: Option<String>,
+    /// The top-level argument in which the tool takes a handle.
+    pub argument: Option<String>,
+}
+
+impl ToolSettings {
+    /// `self` with a narrower entry on top, which can add restrictions but drops none.
+    pub(crate) fn under(self, top: &Self) -> Self {
+        let handle = match (top.handle.clone(), self.handle) {
+            (Some(top), Some(own)) => Some(Handle {
+                result: top.result.or(own.result),
+                argument: top.argument.or(own.argument),
+            }),
+            (top, own) => top.or(own),
+        };
+        Self {
+            tier: top.tier.or(self.tier),
+            data: top.data.or(self.data),
+            trust: top.trust.or(self.trust),
+            outbound: top.outbound.or(self.outbound),
+            timeout: top.timeout.or(self.timeout),
+            scopes: self.scopes.into_iter().chain(top.scopes.clone()).collect(),
+            bind: self.bind.into_iter().chain(top.bind.clone()).collect(),
+            schema: self.schema.into_iter().chain(top.schema.clone()).collect(),
+            undeclared_arguments: top.undeclared_arguments.or(self.undeclared_arguments),
+            handle,
+        }
+    }
+
+    pub(crate) fn check(&self, at: &Outline, report: &mut Report) {
+        for scope in &self.scopes {
+            check_scope(scope, scope.place, report);
+        }
+        match &self.handle {
+            Some(Handle { result: None, argument: None }) => {
+                report.add(
+                    at.key("handle"),
+                    "`handle` is empty",
+                    "give `result`, `argument` or both",
+                );
+            }
+            Some(Handle { result: Some(path), .. }) if path.split('.').any(str::is_empty) => {
+                let message = "`result` must be a dotted path, as in cart.id";
+                report.add(at.at("handle").at("result").place, message, "");
+            }
+            _ => {}
+        }
+    }
+}
