@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use wire::Digest;
 
-use crate::yaml::fields::{Timeout, timeout};
+use crate::yaml::fields::{Timeout, section, timeout};
 use crate::yaml::{self, Outline, Report, Source};
 use crate::{Identity, Place, Problem, Problems, Rule, Server};
 use crate::{address, files, is_loopback, rule, server};
@@ -37,19 +37,25 @@ pub struct Config {
     /// Serve HTTPS with this certificate.
     pub tls: Option<Tls>,
     /// Further browser origins to accept.
+    #[serde(deserialize_with = "section")]
     #[schemars(extend("nullable" = true))]
     pub origins: Vec<String>,
     /// Further values of the Host header to accept.
+    #[serde(deserialize_with = "section")]
     #[schemars(extend("nullable" = true))]
     pub hosts: Vec<String>,
     /// The folder that holds the database. Default: ./state.
     pub store: PathBuf,
+    #[serde(deserialize_with = "section")]
     pub audit: Audit,
+    #[serde(deserialize_with = "section")]
     pub identity: Identity,
     /// The MCP servers behind the gateway, by name.
+    #[serde(deserialize_with = "section")]
     #[schemars(extend("nullable" = true))]
     pub servers: IndexMap<String, Server>,
     /// Who may use what. Their order does not matter.
+    #[serde(deserialize_with = "section")]
     #[schemars(extend("nullable" = true))]
     pub rules: Vec<Rule>,
     #[serde(skip)]
@@ -143,7 +149,7 @@ impl Config {
         watched
     }
 
-    fn unwritten() -> Self {
+    pub(crate) fn unwritten() -> Self {
         Self {
             path: PathBuf::new(),
             lock_path: PathBuf::new(),

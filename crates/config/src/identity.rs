@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::yaml::fields::one_or_many;
+use crate::yaml::fields::{one_or_many, section};
 use crate::yaml::{Outline, Report};
 use crate::{Place, address};
 
@@ -17,14 +17,17 @@ use crate::{Place, address};
 #[schemars(extend("nullable" = true))]
 pub struct Identity {
     /// The identity providers whose tokens are accepted.
+    #[serde(deserialize_with = "section")]
     #[schemars(extend("nullable" = true))]
     pub issuers: Vec<Issuer>,
     /// The caller of a request without a token. Only for a gateway on loopback.
     pub anonymous: Option<Anonymous>,
     /// Each scope, and those that it implies.
+    #[serde(deserialize_with = "section")]
     #[schemars(extend("nullable" = true))]
     pub scopes: IndexMap<String, Vec<String>>,
     /// The scopes that clients are told to request.
+    #[serde(deserialize_with = "section")]
     #[schemars(extend("nullable" = true))]
     pub advertise: Vec<String>,
 }
@@ -42,7 +45,7 @@ pub struct Issuer {
     #[serde(default, deserialize_with = "one_or_many")]
     #[schemars(extend("type" = ["string", "array"]))]
     pub audience: Vec<String>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "section")]
     pub claims: Claims,
     /// The only tenants that it may assert. Default: any.
     pub tenants: Option<Vec<String>>,

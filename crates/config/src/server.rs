@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::endpoint::header_value;
-use crate::yaml::fields::{Timeout, pairs, timeout};
+use crate::yaml::fields::{Timeout, pairs, section, sections, timeout};
 use crate::yaml::{Outline, Report};
 use crate::{Ask, Data, Launch, Located, Place, Secret, ToolSettings, Trust};
 use crate::{address, glob_matches};
@@ -57,13 +57,15 @@ pub struct Server {
     /// What it may request from the client. Default: elicitation.
     pub asks: Vec<Ask>,
     /// Further keys of the client's `_meta` to forward.
+    #[serde(deserialize_with = "section")]
     #[schemars(extend("nullable" = true))]
     pub meta: Vec<String>,
     /// Experimental capabilities and extensions to pass on.
+    #[serde(deserialize_with = "section")]
     #[schemars(extend("nullable" = true))]
     pub experimental: Vec<String>,
     /// Settings by tool name or glob. Entries merge, and an exact name beats a glob.
-    #[serde(deserialize_with = "pairs")]
+    #[serde(deserialize_with = "sections")]
     #[schemars(with = "IndexMap<String, ToolSettings>", extend("nullable" = true))]
     pub tools: Vec<(Located<String>, ToolSettings)>,
 
@@ -77,6 +79,7 @@ pub struct Server {
     /// The program to start: a name on PATH or, with a slash, a path. No shell is involved.
     command: String,
     /// With `command`: its arguments. They may hold ${NAME} and ${file:PATH}.
+    #[serde(deserialize_with = "section")]
     #[schemars(extend("nullable" = true, "writeOnly" = true))]
     args: Vec<Secret>,
     /// With `command`: its environment. Values may hold ${NAME} and ${file:PATH}.
@@ -90,7 +93,6 @@ pub struct Server {
         "enum" = ["off"],
         "errorMessage" = "accepts only `off`: this version does not confine servers",
     ))]
-    #[expect(dead_code, reason = "it has one value")]
     sandbox: String,
 }
 

@@ -53,6 +53,24 @@ pub fn timeout<'de, D: Deserializer<'de>, T: From<Duration>>(from: D) -> Result<
     Timeout::deserialize(from).map(|timeout| timeout.0.into())
 }
 
+/// A section that may be left empty, which its schema must mark as `nullable`.
+pub fn section<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
+    from: D,
+) -> Result<T, D::Error> {
+    Option::deserialize(from).map(Option::unwrap_or_default)
+}
+
+/// [`pairs`] whose values are each a [`section`].
+pub fn sections<'de, D, K, V>(from: D) -> Result<Vec<(K, V)>, D::Error>
+where
+    D: Deserializer<'de>,
+    K: Deserialize<'de>,
+    V: Deserialize<'de> + Default,
+{
+    let entries: Vec<(K, Option<V>)> = pairs(from)?;
+    Ok(entries.into_iter().map(|(key, value)| (key, value.unwrap_or_default())).collect())
+}
+
 /// One value into a list that others are merged into.
 pub fn one<'de, D: Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<Vec<T>, D::Error> {
     T::deserialize(from).map(|value| vec![value])
@@ -96,12 +114,20 @@ where
             f.write_str("a map")
         }
 
+        fn visit_none<E: Error>(self) -> Result<Self::Value, E> {
+            Ok(Vec::new())
+        }
+
+        fn visit_some<D: Deserializer<'de>>(self, from: D) -> Result<Self::Value, D::Error> {
+            from.deserialize_map(self)
+        }
+
         fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
             std::iter::from_fn(|| map.next_entry().transpose()).collect()
         }
     }
 
-    from.deserialize_map(Pairs(PhantomData))
+    from.deserialize_option(Pairs(PhantomData))
 }
 
 impl From<Location> for Place {

@@ -35,8 +35,8 @@ pub fn read(path: &Path, text: &str) -> Result<(Config, Source), Problems> {
         source.hide_from(place);
     }
     report.finish(&source)?;
-    let config = deserialize(text).map_err(|fault| fault.shown_in(&source))?;
-    Ok((config, source))
+    let config: Option<_> = deserialize(text).map_err(|fault| fault.shown_in(&source))?;
+    Ok((config.unwrap_or_else(Config::unwritten), source))
 }
 
 /// A problem that has yet to be given its source line.
@@ -88,6 +88,8 @@ fn explain(error: &Error, text: &str) -> Fault {
             "the YAML is past the limit on size or nesting, with its aliases expanded".into(),
             "nest less deeply, and avoid aliases of aliases",
         ),
+        // The library would repeat the name, which may be an unquoted password.
+        Error::UnknownAnchor { .. } => ("this alias (`*`) has no anchor before it".into(), QUOTE),
         _ if line.trim_start_matches(' ').starts_with('\t') => {
             ("this line is indented with a tab".into(), "YAML is indented with spaces")
         }

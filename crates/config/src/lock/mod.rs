@@ -289,3 +289,6 @@ where
     }
     Ok(entries.into_iter().collect())
 }
+
+#[cfg(test)]
+mod tests;
