@@ -20,6 +20,9 @@ use serde_saphyr::{Error, MessageFormatter, NonFiniteFloatPolicy, Options, UserM
 
 use crate::{Config, Place, Problem, Problems};
 
+/// About as many keys and values as aliases may repeat in all.
+const MAX_ALIAS_EVENTS: usize = 200_000;
+
 /// The file as written: well formed, but not yet settled.
 pub fn read(path: &Path, text: &str) -> Result<(Config, Source), Problems> {
     let mut source = Source::new(path, text);
@@ -59,6 +62,7 @@ fn deserialize<T: DeserializeOwned>(text: &str) -> Result<T, Fault> {
     let mut options = Options::default();
     options.strict_booleans = true;
     options.with_snippet = false;
+    options.alias_limits.max_total_replayed_events = MAX_ALIAS_EVENTS;
     // A commit id such as 1234e5678 is text, not an overflow.
     options.non_finite_float_policy = NonFiniteFloatPolicy::AsString;
     if let Some(budget) = &mut options.budget {
