@@ -110,7 +110,9 @@ class Client:
 
     def _initialize(self):
         about = {"name": "tests", "version": "1"}
-        reply = self.request("initialize", {"protocolVersion": LEGACY, "capabilities": {}, "clientInfo": about})
+        reply = self.request(
+            "initialize", {"protocolVersion": LEGACY, "capabilities": {}, "clientInfo": about}
+        )
         assert reply.result["protocolVersion"] == LEGACY
         self.session = reply.headers["Mcp-Session-Id"]
         method = "notifications/initialized"

@@ -96,14 +96,14 @@ class Gateway:
         eventually(lambda: self.log.count(expect) > before)
 
     def run(self, *arguments, status=0):
-        """Runs a command and checks its exit status. `output` holds both of its streams."""
+        """Runs a command and expects `status`, unless that is None. `output` holds both its streams."""
         self.write()
         command = [BINARY, *arguments, "--config", self.config_file]
         done = subprocess.run(
             command, env=os.environ | self.env, input="", capture_output=True, text=True, timeout=120
         )
         done.output = done.stdout + done.stderr
-        assert done.returncode == status, f"{arguments} exited with {done.returncode}:\n{done.output}"
+        assert status in (None, done.returncode), f"{arguments} exited with {done.returncode}:\n{done.output}"
         return done
 
     def client(self, era=MODERN, path="/mcp", **claims):
@@ -115,6 +115,10 @@ class Gateway:
 
     def get(self, path, headers=None):
         return fetch(self.url + path, headers=headers, tls=self.tls)
+
+    @property
+    def pid(self):
+        return self.process.pid
 
     @property
     def log(self):

@@ -102,7 +102,10 @@ class MockServer:
             return (404 if self.era == MODERN else 200), _error(request, -32601, "Method not found")
         if isinstance(result, dict):
             result = json.dumps(result | ({"resultType": "complete"} if self.era == MODERN else {})).encode()
-        return 200, b'{"jsonrpc":"2.0","id":%b,"result":%b}' % (json.dumps(request.message["id"]).encode(), result)
+        return 200, b'{"jsonrpc":"2.0","id":%b,"result":%b}' % (
+            json.dumps(request.message["id"]).encode(),
+            result,
+        )
 
     def subscribe(self, send, request=None):
         """Sends changes to `send` from now on: for a listen request, or on a legacy stream."""
@@ -119,7 +122,10 @@ class MockServer:
             case "server/discover" if self.era == MODERN:
                 return {"supportedVersions": [MODERN]} | capabilities | cache
             case "initialize" if self.era == LEGACY:
-                return {"protocolVersion": LEGACY, "serverInfo": {"name": "mock", "version": "1"}} | capabilities
+                return {
+                    "protocolVersion": LEGACY,
+                    "serverInfo": {"name": "mock", "version": "1"},
+                } | capabilities
             case "ping" if self.era == LEGACY:
                 return {}
             case "tools/list":

@@ -42,5 +42,7 @@ async def _drive_python(mode, url, token, calls):
         return {
             "version": client.protocol_version,
             "tools": [tool.name for tool in tools],
-            "results": [result.model_dump(mode="json", by_alias=True, exclude_none=True) for result in results],
+            "results": [
+                result.model_dump(mode="json", by_alias=True, exclude_none=True) for result in results
+            ],
         }

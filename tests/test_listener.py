@@ -1,0 +1,72 @@
+"""Origin, Host, TLS and the health endpoints."""
+
+import http.client
+import ipaddress
+import ssl
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+
+from support.issuer import Key
+from support.protocol import ERAS
+
+
+@pytest.mark.parametrize("era", ERAS)
+def test_foreign_origin(gateway, shop, era):
+    gateway.config["origins"] = ["https://app.example.com"]
+    client = gateway.start().client(era)
+    for origin in [
+        "https://other.example.com",
+        "null",
+        "http://app.example.com",
+        f"{gateway.url}.example.com",
+    ]:
+        gateway.assert_refused(client.call("shop__echo", headers={"Origin": origin}), "foreign_origin")
+    assert not shop.calls
+    for origin in [gateway.url, "https://app.example.com"]:
+        assert client.call("shop__echo", headers={"Origin": origin}).ok
+
+
+def test_foreign_host(gateway, shop):
+    gateway.config["hosts"] = ["gateway.example.com"]
+    gateway.config["identity"]["anonymous"] = {"user": "me"}
+    client = gateway.start().client_with(None)
+    for host in ["other.example.com", f"other.example.com:{gateway.port}", "localhost.example.com"]:
+        gateway.assert_refused(client.call("shop__echo", headers={"Host": host}), "foreign_host")
+    assert not shop.calls
+    for host in [f"127.0.0.1:{gateway.port}", f"localhost:{gateway.port}", "gateway.example.com"]:
+        assert client.call("shop__echo", headers={"Host": host}).ok
+
+
+def test_health_needs_no_token(gateway):
+    gateway.start()
+    assert [gateway.get(path).status for path in ["/healthz", "/readyz"]] == [200, 200]
+    assert gateway.stop() == 0
+
+
+def test_tls(gateway, shop):
+    write_certificate(gateway.folder)
+    gateway.config["tls"] = {"cert": "cert.pem", "key": "key.pem"}
+    gateway.url = gateway.config["public_url"] = f"https://127.0.0.1:{gateway.port}"
+    gateway.tls = ssl.create_default_context(cafile=gateway.folder / "cert.pem")
+    client = gateway.start().client(aud=f"{gateway.url}/mcp")
+    assert client.call("shop__echo").ok
+
+    client.url = client.url.replace("https:", "http:")
+    with pytest.raises((ConnectionError, http.client.HTTPException)):
+        client.call("shop__echo")
+    assert len(shop.calls) == 1
+
+
+def write_certificate(folder):
+    key = Key("tls", "ES256").private
+    name = x509.Name.from_rfc4514_string("CN=gateway")
+    now, day = datetime.now(UTC), timedelta(days=1)
+    address = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
+    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
+    certificate = builder.add_extension(address, critical=False).sign(key, hashes.SHA256())
+    (folder / "cert.pem").write_bytes(certificate.public_bytes(Encoding.PEM))
+    (folder / "key.pem").write_bytes(key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
