@@ -1,0 +1,1 @@
+"""The gateway against nginx as a plain reverse proxy. `scripts/bench` runs it."""

@@ -1,0 +1,62 @@
+"""How both proxies are configured. Every check that the gateway has belongs switched on here."""
+
+from pathlib import Path
+from typing import Any
+
+
+def gateway_settings(fixture_url: str, fixture_command: list[str]) -> dict[str, Any]:
+    untrusted = {"trust": "untrusted", "outbound": False}
+    tools = {"*": {"tier": "read"}, "update_order": {"tier": "write"}}
+    command, *arguments = fixture_command
+    return {
+        "servers": {
+            "orders": {"url": f"{fixture_url}/orders", "tools": tools} | untrusted,
+            "local": {"command": command, "args": arguments, "tools": tools} | untrusted,
+            "catalog": {"url": f"{fixture_url}/catalog", "tools": {"*": {"tier": "read"}}} | untrusted,
+        },
+        "rules": [
+            {
+                "name": "support",
+                "tools": ["orders.*", "local.*", "catalog.staff_*"],
+                "who": '"support" in user.roles',
+                "then": "allow",
+            },
+            {"name": "admin", "tools": ["catalog.*"], "who": '"admin" in user.roles', "then": "allow"},
+            {
+                "name": "modest-reads",
+                "tools": ["orders.*", "local.*"],
+                "when": 'args.limit > 100 || !args.order_id.startsWith("order-") || user.tenant != "acme"',
+                "then": "deny",
+            },
+        ],
+    }
+
+
+def nginx_settings(folder: Path, port: int, fixture_port: int) -> str:
+    temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
+    return f"""
+        daemon off;
+        master_process off;
+        pid {folder}/nginx.pid;
+        events {{}}
+        http {{
+            access_log off;
+            keepalive_requests 100000000;
+            {" ".join(f"{kind}_temp_path {folder}/{kind};" for kind in temporary)}
+            upstream fixture {{
+                server 127.0.0.1:{fixture_port};
+                keepalive 64;
+                keepalive_requests 100000000;
+            }}
+            server {{
+                listen 127.0.0.1:{port};
+                location / {{
+                    proxy_pass http://fixture;
+                    proxy_http_version 1.1;
+                    proxy_set_header Connection "";
+                    proxy_buffer_size 128k;
+                    proxy_buffers 8 128k;
+                }}
+            }}
+        }}
+    """
