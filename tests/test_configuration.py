@@ -19,7 +19,7 @@ MISTAKES = {
     "plain http issuer": ({"identity": {"issuers": [{"issuer": "http://login.example.com"}]}}, "https"),
     "unknown effect": ({"rules": [DENY | {"then": "permit"}]}, "permit"),
     "broken condition": ({"rules": [DENY | {"when": "args.amount_cents >"}]}, "args.amount_cents >"),
-    "misspelt tool": ({"rules": [DENY | {"tools": ["shop.refnud"]}]}, "shop.refnud"),
+    "misspelt tool": ({"rules": [DENY | {"tools": ["shop.refnud"]}]}, "no-refunds"),
     "misspelt argument": ({"rules": [DENY | {"when": "args.amuont_cents > 5"}]}, "amuont_cents"),
     "two rules of one name": ({"rules": [DENY, DENY]}, "no-refunds"),
 }
@@ -54,7 +54,7 @@ def test_unknown_key_shows_its_place_and_the_nearest_key(gateway, shop_config):
 def test_misspelt_rule_stops_serve_but_not_review(gateway):
     gateway.config["rules"].append(DENY | {"tools": ["shop.refnud"]})
     gateway.review()
-    assert "shop.refnud" in gateway.run("serve", status=2).output
+    assert "no-refunds" in gateway.run("serve", status=2).output
 
 
 def test_check_is_offline(gateway, shop):

@@ -32,8 +32,7 @@ def test_foreign_origin(gateway, shop, era):
 
 def test_foreign_host(gateway, shop):
     gateway.config["hosts"] = ["gateway.example.com"]
-    gateway.config["identity"]["anonymous"] = {"user": "me"}
-    client = gateway.start().client_with(None)
+    client = gateway.start().client()
     for host in ["other.example.com", f"other.example.com:{gateway.port}", "localhost.example.com"]:
         gateway.assert_refused(client.call("shop__echo", headers={"Host": host}), "foreign_host")
     assert not shop.calls
