@@ -1,5 +1,6 @@
 //! Outbound HTTP, for everything that the gateway fetches or calls. Redirects are never followed.
 
+use std::borrow::BorrowMut;
 use std::error::Error;
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -14,6 +15,7 @@ use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::{Connect, HttpConnector};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
+use rustls::crypto::aws_lc_rs::default_provider;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Node and uvicorn close a connection that idles for five seconds. A request sent into that
@@ -38,7 +40,8 @@ pub async fn send(request: Request<Bytes>) -> Result<Response<Incoming>, NetErro
     // Apart, because reading the system's certificates is slow and many gateways never need them.
     static TLS: LazyLock<Result<Pool<HttpsConnector<HttpConnector>>, NetError>> =
         LazyLock::new(|| {
-            let roots = HttpsConnectorBuilder::new().with_native_roots();
+            let roots =
+                HttpsConnectorBuilder::new().with_provider_and_native_roots(default_provider());
             let roots = roots.map_err(|error| NetError::Connect(error.to_string()))?;
             Ok(pool(roots.https_only().enable_http1().wrap_connector(tcp())))
         });
@@ -56,7 +59,8 @@ pub async fn send(request: Request<Bytes>) -> Result<Response<Incoming>, NetErro
 }
 
 /// The whole of a body, refused as soon as it is known to pass `limit` bytes.
-pub async fn read(mut body: Incoming, limit: usize) -> Result<Vec<u8>, NetError> {
+pub async fn read(mut body: impl BorrowMut<Incoming>, limit: usize) -> Result<Vec<u8>, NetError> {
+    let body = body.borrow_mut();
     let announced = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
     if announced > limit {
         return Err(NetError::TooLarge(limit));

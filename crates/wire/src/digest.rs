@@ -22,7 +22,7 @@ impl Digest {
         Self(hasher.finalize().into())
     }
 
-    pub fn hex(&self) -> impl AsRef<str> + fmt::Display + use<> {
+    pub fn hex(&self) -> impl AsRef<str> + use<> {
         blake3::Hash::from(self.0).to_hex()
     }
 }
@@ -35,13 +35,13 @@ impl AsRef<[u8]> for Digest {
 
 impl fmt::Display for Digest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.hex().fmt(f)
+        f.write_str(self.hex().as_ref())
     }
 }
 
 impl fmt::Debug for Digest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.hex().fmt(f)
+        f.write_str(self.hex().as_ref())
     }
 }
 

@@ -13,7 +13,7 @@ mod write;
 pub use node::{Kind, Node};
 pub use patch::Patch;
 pub use scan::{JsonError, MAX_DEPTH, MAX_NODES};
-pub use write::{Array, Object, quote};
+pub use write::{Array, Object, on_one_line, quote};
 
 use std::fmt;
 use std::sync::LazyLock;

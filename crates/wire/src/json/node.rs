@@ -64,6 +64,11 @@ impl<'a> Node<'a> {
         (self.index..self.slot().next).map(move |index| Self::at(self.json, index))
     }
 
+    /// Whether both are the same place in one document.
+    pub fn is(self, other: Self) -> bool {
+        std::ptr::eq(self.json, other.json) && self.index == other.index
+    }
+
     pub fn is_null(self) -> bool {
         self.kind() == Kind::Null
     }

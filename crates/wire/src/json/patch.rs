@@ -50,8 +50,9 @@ impl<'a> Patch<'a> {
         }
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.edits.is_empty()
+    /// Whether `node`, or anything inside it, is edited.
+    pub fn touches(&self, node: Node) -> bool {
+        self.edits.range(node.index..node.slot().next).next().is_some()
     }
 
     pub fn render(&self, node: Node<'a>) -> String {
@@ -61,7 +62,7 @@ impl<'a> Patch<'a> {
     }
 
     pub fn write(&self, node: Node<'a>, out: &mut String) {
-        if self.edits.range(node.index..node.slot().next).next().is_none() {
+        if !self.touches(node) {
             return out.push_str(node.raw());
         }
         match (self.edits.get(&node.index), node.kind()) {

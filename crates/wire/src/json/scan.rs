@@ -61,7 +61,7 @@ impl Scanner<'_> {
             Peek::Null => self.jiter.known_null().map(|()| Kind::Null)?,
             Peek::True | Peek::False => self.jiter.known_bool(peek).map(|_| Kind::Bool)?,
             Peek::String => {
-                escaped = self.jiter.known_bytes()?.contains(&b'\\');
+                escaped = memchr::memchr(b'\\', self.jiter.known_bytes()?).is_some();
                 Kind::String
             }
             Peek::Array | Peek::Object if depth == MAX_DEPTH => return Err(JsonError::TooDeep),

@@ -9,6 +9,12 @@ pub fn quote(text: &str) -> String {
     out
 }
 
+/// JSON text has line breaks only between tokens, where a space serves as well.
+pub fn on_one_line(json: String) -> String {
+    let has_break = memchr::memchr2(b'\n', b'\r', json.as_bytes()).is_some();
+    if has_break { json.replace(['\n', '\r'], " ") } else { json }
+}
+
 /// An object under construction. The caller keeps its keys distinct.
 #[derive(Debug, Clone)]
 #[must_use]
@@ -74,8 +80,8 @@ impl Object {
         }
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.0.len() == 1
+    pub fn unless_empty(self) -> Option<String> {
+        (self.0.len() > 1).then(|| self.finish())
     }
 
     pub fn finish(mut self) -> String {
