@@ -1,6 +1,7 @@
 //! The top level of `countersign.yaml`.
 
 use std::net::{Ipv4Addr, SocketAddr};
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -44,6 +45,8 @@ pub struct Config {
     #[serde(deserialize_with = "section")]
     #[schemars(extend("nullable" = true))]
     pub hosts: Vec<String>,
+    /// Entries in one page of a list. Default: all, since some clients ignore further pages.
+    pub page_size: Option<NonZeroUsize>,
     /// The folder that holds the database. Default: ./state.
     pub store: PathBuf,
     #[serde(deserialize_with = "section")]
@@ -159,6 +162,7 @@ impl Config {
             tls: None,
             origins: Vec::new(),
             hosts: Vec::new(),
+            page_size: None,
             store: "state".into(),
             audit: Audit::default(),
             identity: Identity::default(),

@@ -30,7 +30,7 @@ pub use rule::Rule;
 pub use secret::Secret;
 pub use server::{Server, Transport};
 pub use tool::{Handle, ToolSettings};
-pub use words::{Ask, Data, Effect, Lift, Tier, Trust, Undeclared};
+pub use words::{Ask, Data, Effect, Lift, Protocol, Tier, Trust, Undeclared};
 pub use yaml::json_schema;
 
 #[cfg(test)]

@@ -13,7 +13,7 @@ use serde::Deserialize;
 use crate::endpoint::header_value;
 use crate::yaml::fields::{Timeout, pairs, section, sections, timeout};
 use crate::yaml::{Outline, Report};
-use crate::{Ask, Data, Launch, Located, Place, Secret, ToolSettings, Trust};
+use crate::{Ask, Data, Launch, Located, Place, Protocol, Secret, ToolSettings, Trust};
 use crate::{address, glob_matches};
 
 const MAX_NAME: usize = 64;
@@ -64,6 +64,8 @@ pub struct Server {
     #[serde(deserialize_with = "section")]
     #[schemars(extend("nullable" = true))]
     pub experimental: Vec<String>,
+    /// `legacy` speaks 2025-11-25 or older even to a server that knows newer. Default: auto.
+    pub protocol: Protocol,
     /// Settings by tool name or glob. Entries merge, and an exact name beats a glob.
     #[serde(deserialize_with = "sections")]
     #[schemars(with = "IndexMap<String, ToolSettings>", extend("nullable" = true))]
@@ -132,6 +134,7 @@ impl Server {
 
     fn unwritten() -> Self {
         Self {
+            protocol: Protocol::Auto,
             place: Place::default(),
             transport: Transport::Http { url: Secret::default(), headers: Vec::new() },
             owner: None,

@@ -77,3 +77,8 @@ words! {
     /// What happens to an argument that the pinned schema does not list.
     Undeclared { Refuse = "refuse", Allow = "allow" }
 }
+
+words! {
+    /// Which revision of MCP to speak to a server.
+    Protocol { Auto = "auto", Legacy = "legacy" }
+}

@@ -1,1 +1,5 @@
-//! Secrets and hidden text in what passes through.
+//! Secrets in what passes through. No I/O.
+
+mod secrets;
+
+pub use secrets::Secrets;

@@ -12,6 +12,7 @@ mod folder;
 mod handles;
 mod key;
 mod once;
+mod permit;
 mod queue;
 mod store;
 #[cfg(test)]
@@ -25,6 +26,7 @@ pub use error::StoreError;
 pub use fault::Fault;
 pub use key::{Key, Sealer};
 pub use once::Once;
+pub use permit::Permit;
 pub use queue::Durability;
 pub use store::Store;
 pub use verify::Verification;

@@ -17,7 +17,7 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 use wire::text::{excerpt, visible};
-use wire::{Digest, Json, quote};
+use wire::{Digest, Json, Section, quote};
 
 use crate::yaml::fields::pairs;
 use crate::{Place, Problem, Problems, Tier, files};
@@ -138,6 +138,14 @@ impl Lock {
 }
 
 impl PinnedServer {
+    pub fn section(&self, section: Section) -> &IndexMap<String, Pin> {
+        match section {
+            Section::Tools => &self.tools,
+            Section::Prompts => &self.prompts,
+            Section::Templates => &self.templates,
+        }
+    }
+
     /// Each map with its key in the file, and the member that names a definition in it.
     fn sections(&self) -> [(&'static str, &'static str, &IndexMap<String, Pin>); 3] {
         [

@@ -1,0 +1,193 @@
+//! The validate step: bound arguments, the pinned schema, and scopes.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use config::{Config, Located, Problem, ToolSettings, Undeclared};
+use wire::text::{excerpt, fold_case};
+use wire::{Json, Kind, Node, Object, Reason, Refusal, Section};
+
+use crate::expression::{Expression, Scope, Sees, Template};
+use crate::schema::Schema;
+use crate::scopes::is_scope;
+use crate::{Item, Subject};
+
+/// What the operator asks of one tool's calls, on top of the server.
+#[derive(Default)]
+pub(crate) struct Restrictions {
+    pub bind: Vec<(String, Arc<Expression>)>,
+    pub scopes: Vec<Arc<Template>>,
+    schemas: Vec<Arc<Schema>>,
+    allow_undeclared: bool,
+}
+
+/// Each expression and schema under `tools`, compiled once however many tools it covers.
+#[derive(Default)]
+pub(crate) struct Compiled {
+    bind: HashMap<String, Arc<Expression>>,
+    pub scopes: HashMap<String, Arc<Template>>,
+    schemas: HashMap<serde_json::Value, Arc<Schema>>,
+}
+
+impl Compiled {
+    pub fn all(config: &Config, problems: &mut Vec<Problem>) -> Self {
+        fn add<S: Clone + Eq + std::hash::Hash, T>(
+            table: &mut HashMap<S, Arc<T>>,
+            source: &Located<S>,
+            compile: impl Fn(&S) -> Result<T, String>,
+        ) -> Option<(config::Place, String)> {
+            let added = compile(source).map(|one| table.insert(source.value.clone(), one.into()));
+            added.err().map(|why| (source.place, why))
+        }
+        let mut all = Self::default();
+        let mut faults = Vec::new();
+        for (_, tool) in config.servers.values().flat_map(|server| &server.tools) {
+            for value in tool.bind.values() {
+                faults.extend(add(&mut all.bind, value, |s| Expression::compile(s, Sees::Caller)));
+            }
+            for scope in &tool.scopes {
+                faults.extend(add(&mut all.scopes, scope, |source| Template::compile(source)));
+            }
+            for schema in &tool.schema {
+                faults.extend(add(&mut all.schemas, schema, Schema::of_operator));
+            }
+        }
+        problems.extend(faults.into_iter().map(|(place, why)| config.problem(place, why, None)));
+        all
+    }
+
+    /// What failed to compile is left out; it has already failed the whole load.
+    pub fn restrictions(&self, tool: &ToolSettings) -> Restrictions {
+        let bound = |(name, value): (&String, &Located<String>)| {
+            Some((name.clone(), self.bind.get(&value.value)?.clone()))
+        };
+        Restrictions {
+            bind: tool.bind.iter().filter_map(bound).collect(),
+            scopes: tool.scopes.iter().filter_map(|s| self.scopes.get(&s.value)).cloned().collect(),
+            schemas: tool
+                .schema
+                .iter()
+                .filter_map(|s| self.schemas.get(&s.value))
+                .cloned()
+                .collect(),
+            allow_undeclared: tool.undeclared_arguments == Some(Undeclared::Allow),
+        }
+    }
+}
+
+/// The arguments to send: those `given`, and the bound ones.
+pub(crate) fn complete(
+    item: &Item,
+    subject: &Subject,
+    given: Option<Node>,
+) -> Result<Option<Json>, Refusal> {
+    if given.is_some_and(|given| !given.is_object()) {
+        return Err(invalid("`arguments` must be an object".into()));
+    }
+    let mut bound = Vec::new();
+    for (name, value) in &item.restrictions.bind {
+        let folded = fold_case(name);
+        if given.into_iter().flat_map(Node::members).any(|(key, _)| fold_case(&key) == folded) {
+            let message = format!("The gateway fills in `{name}`; call again without it.");
+            return Err(Refusal::new(Reason::BoundArgument, message));
+        }
+        // A glob's `bind` also covers tools that have no use for it.
+        if item.shape().admits(std::slice::from_ref(name)) {
+            let value = value.json(&Scope::of_caller(subject)).map_err(|why| {
+                let message = format!(
+                    "The caller's token has no value for `{name}`; the user needs a token that has."
+                );
+                Refusal::new(Reason::BoundArgument, message).detail(why)
+            })?;
+            bound.push((name, value));
+        }
+    }
+    if bound.is_empty() {
+        return Ok(given.map(Node::to_json));
+    }
+    let all = Object::extending(given.map_or("{}", Node::raw));
+    let all = bound.iter().fold(all, |all, (name, value)| all.raw(name, value));
+    Json::parse(all.finish()).map(Some).map_err(|error| invalid(error.to_string()))
+}
+
+pub(crate) fn check(item: &Item, arguments: Option<Node>) -> Result<(), Refusal> {
+    match item.section {
+        Section::Tools => check_tool(item, arguments),
+        Section::Prompts => check_prompt(item, arguments),
+        Section::Templates => Ok(()),
+    }
+    .map_err(invalid)
+}
+
+/// Names every needed scope at once. Without a `scope`, those that name an object are left out.
+pub(crate) fn check_scopes<'a>(
+    item: &Item,
+    subject: &'a Subject,
+    scope: Option<&Scope<'a>>,
+) -> Result<(), Refusal> {
+    let caller_only = Scope::of_caller(subject);
+    let (mut needed, mut unnamed) = (Vec::new(), None);
+    for template in &item.restrictions.scopes {
+        match template.render(scope.unwrap_or(&caller_only)) {
+            Ok(name) if is_scope(&name) => needed.push(name),
+            Ok(_) => unnamed = Some("the object's name cannot be part of a scope".to_owned()),
+            Err(why) => unnamed = Some(why),
+        }
+    }
+    if !needed.iter().all(|name| subject.scopes.cover(name)) {
+        let needed = needed.join(" ");
+        let message = format!("This call needs the scopes `{needed}`; sign in again with them.");
+        return Err(Refusal::new(Reason::MissingScope, message).remedy(needed));
+    }
+    match unnamed.filter(|_| scope.is_some()) {
+        Some(why) => Err(invalid(format!("they do not name an object to authorize ({why})"))),
+        None => Ok(()),
+    }
+}
+
+fn check_tool(item: &Item, arguments: Option<Node>) -> Result<(), String> {
+    let shape = item.shape();
+    if let Some((given, declared)) = arguments.and_then(|arguments| shape.look_alike(arguments)) {
+        return Err(format!(
+            "`{}` must be spelled `{}`",
+            excerpt(&given, 80),
+            excerpt(declared, 80)
+        ));
+    }
+    if shape.closed && !item.restrictions.allow_undeclared {
+        refuse_undeclared(arguments, |name| shape.properties.contains_key(name))?;
+    }
+    let value = arguments.map_or_else(|| serde_json::Map::new().into(), Node::to_value);
+    item.input().ok_or("the tool has no usable schema")?.schema.check(&value)?;
+    item.restrictions.schemas.iter().try_for_each(|schema| schema.check(&value))
+}
+
+fn check_prompt(item: &Item, arguments: Option<Node>) -> Result<(), String> {
+    let declared = || item.member(&["arguments"]).into_iter().flat_map(Node::items);
+    refuse_undeclared(arguments, |name| {
+        declared().any(|one| one.get("name").is_some_and(|own| own.is_str(name)))
+    })?;
+    for one in declared() {
+        let name = one.get_str("name").unwrap_or_default();
+        let required = one.get("required").and_then(Node::as_bool) == Some(true);
+        let fault = match arguments.and_then(|given| given.get(&name)) {
+            Some(value) if value.kind() != Kind::String => "must be a string",
+            None if required => "is required",
+            _ => continue,
+        };
+        return Err(format!("`{}` {fault}", excerpt(&name, 80)));
+    }
+    Ok(())
+}
+
+fn refuse_undeclared(arguments: Option<Node>, known: impl Fn(&str) -> bool) -> Result<(), String> {
+    match arguments.into_iter().flat_map(Node::members).find(|(name, _)| !known(name)) {
+        Some((name, _)) => Err(format!("`{}` is not a declared argument", excerpt(&name, 80))),
+        None => Ok(()),
+    }
+}
+
+fn invalid(why: String) -> Refusal {
+    let message = format!("The arguments are invalid: {why}; correct them and call again.");
+    Refusal::new(Reason::InvalidArguments, message)
+}

@@ -1,0 +1,343 @@
+//! The configuration resolved against the lock: what exists, under which names and rules.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use config::{Config, Data, Handle, Lock, Pin, Problems, Tier, ToolSettings, Trust};
+use wire::headers::ParamHeader;
+use wire::{Digest, Json, Node, Section};
+
+use crate::arguments::{Compiled, Restrictions};
+use crate::definition::{self, Input, View};
+use crate::names::{exposed_name, exposed_uri};
+use crate::rules::{self, Rule};
+use crate::schema::Shape;
+use crate::{Subject, Uri, lint};
+
+pub struct Policy {
+    pub config: Config,
+    /// Of the configuration.
+    pub digest: Digest,
+    /// Of the lock.
+    pub catalog_digest: Digest,
+    /// What `check` should mention although nothing is wrong.
+    pub warnings: Vec<String>,
+    pub(crate) rules: Vec<Arc<Rule>>,
+    servers: BTreeMap<String, Arc<Server>>,
+    /// In the order of the configuration, then of each server's own list.
+    items: Vec<Arc<Item>>,
+    /// By server, and under `""` by exposed name.
+    index: HashMap<String, Names>,
+}
+
+type Names = BTreeMap<Section, HashMap<String, Arc<Item>>>;
+
+pub struct Server {
+    pub name: String,
+    pub settings: config::Server,
+    /// Why it must not be started or called, if it must not.
+    pub unreviewed: Option<&'static str>,
+    pub capabilities: Option<Arc<Json>>,
+    pub instructions: Option<String>,
+    /// The rules that could match one of its resources.
+    pub(crate) resource_rules: Vec<Arc<Rule>>,
+}
+
+/// A tool, prompt, resource template or resource.
+pub struct Item {
+    pub server: Arc<Server>,
+    pub section: Section,
+    pub name: String,
+    /// Its name at `/mcp`.
+    pub exposed: String,
+    pub tier: Tier,
+    pub data: Data,
+    pub trust: Trust,
+    pub outbound: bool,
+    pub timeout: Duration,
+    pub handle: Option<Handle>,
+    /// `None` for a resource, which is content and not a definition.
+    pub pin: Option<Digest>,
+    pub(crate) definition: Option<Arc<Json>>,
+    pub(crate) rules: Vec<Arc<Rule>>,
+    pub(crate) restrictions: Restrictions,
+    withheld: Option<&'static str>,
+    // Made on first use, so that a large catalog starts quickly.
+    input: OnceLock<Result<Option<Input>, String>>,
+    shape: OnceLock<Shape>,
+    views: [[OnceLock<String>; 2]; 2],
+}
+
+impl Policy {
+    pub fn compile(config: Config, lock: &Lock) -> Result<Self, Problems> {
+        let mut problems = Vec::new();
+        let rules = Rule::compile_all(&config, &mut problems);
+        let compiled = Compiled::all(&config, &mut problems);
+        let (mut servers, mut items) = (BTreeMap::new(), Vec::new());
+        for (name, settings) in &config.servers {
+            let pinned = lock.servers.get(name);
+            let server = Arc::new(Server::new(name, settings, pinned, &rules));
+            let sections = pinned.into_iter().flat_map(|pinned| {
+                Section::ALL.iter().map(move |section| (*section, pinned.section(*section)))
+            });
+            for (section, pins) in sections {
+                let item =
+                    |(name, pin)| Item::pinned(&server, section, name, pin, &rules, &compiled);
+                items.extend(pins.iter().map(item));
+            }
+            servers.insert(name.clone(), server);
+        }
+        withhold_namesakes(&mut items);
+        let items: Vec<_> = items.into_iter().map(Arc::new).collect();
+        let mut index = HashMap::<_, Names>::new();
+        for item in &items {
+            for (endpoint, name) in [("", &item.exposed), (&item.server.name, &item.name)] {
+                let names =
+                    index.entry(endpoint.to_owned()).or_default().entry(item.section).or_default();
+                names.insert(name.clone(), item.clone());
+            }
+        }
+        let (digest, catalog_digest) = (config.digest, lock.digest());
+        let mut policy =
+            Self { config, digest, catalog_digest, warnings: vec![], rules, servers, items, index };
+        policy.warnings = lint::run(&policy, &compiled, &mut problems);
+        if problems.is_empty() { Ok(policy) } else { Err(Problems(problems)) }
+    }
+
+    pub fn server(&self, name: &str) -> Option<&Arc<Server>> {
+        self.servers.get(name)
+    }
+
+    /// Every server, or only the one of a narrower endpoint.
+    pub fn servers_at(&self, endpoint: Option<&str>) -> impl Iterator<Item = &Arc<Server>> {
+        let names = self.config.servers.keys();
+        let names = names.filter(move |name| endpoint.is_none_or(|only| only == *name));
+        names.filter_map(|name| self.server(name))
+    }
+
+    /// Everything pinned, exposed or not.
+    pub fn items(&self) -> &[Arc<Item>] {
+        &self.items
+    }
+
+    /// `endpoint` is a server's name, or `None` for `/mcp`.
+    pub fn find(&self, section: Section, endpoint: Option<&str>, name: &str) -> Option<&Arc<Item>> {
+        let item = self.pinned(section, endpoint.unwrap_or_default(), name)?;
+        (endpoint.is_some() || !item.is_app_only()).then_some(item)
+    }
+
+    /// By the server's own name for it.
+    pub fn pinned(&self, section: Section, server: &str, name: &str) -> Option<&Arc<Item>> {
+        self.index.get(server)?.get(&section)?.get(name)
+    }
+
+    /// What `subject` is shown at an endpoint, drift apart.
+    pub fn listed<'a>(
+        &'a self,
+        section: Section,
+        endpoint: Option<&'a str>,
+        subject: &'a Subject,
+    ) -> impl Iterator<Item = &'a Arc<Item>> {
+        self.items.iter().filter(move |item| {
+            item.section == section
+                && endpoint.is_none_or(|only| only == item.server.name)
+                && item.is_granted(subject)
+                && item.withheld().is_none()
+                && (endpoint.is_some() || !item.is_app_only())
+        })
+    }
+
+    /// Whether `subject` was granted anything of `server`.
+    pub fn reaches(&self, server: &Server, subject: &Subject) -> bool {
+        let sections = self.index.get(&server.name).into_iter().flat_map(Names::values);
+        let mut items = sections.flat_map(HashMap::values);
+        server.grants_resources(subject) || items.any(|item| item.is_granted(subject))
+    }
+}
+
+impl Server {
+    fn new(
+        name: &str,
+        settings: &config::Server,
+        pinned: Option<&config::PinnedServer>,
+        rules: &[Arc<Rule>],
+    ) -> Self {
+        let prefix = format!("{name}.");
+        Self {
+            name: name.to_owned(),
+            unreviewed: match pinned {
+                None => Some("it has not been reviewed"),
+                Some(pinned) if pinned.launch != settings.launch() => {
+                    Some("its launch command has changed since the last review")
+                }
+                Some(_) => None,
+            },
+            settings: settings.clone(),
+            capabilities: pinned.and_then(|pinned| pinned.capabilities.clone()),
+            instructions: pinned.and_then(|pinned| pinned.instructions.clone()),
+            resource_rules: rules.iter().filter(|r| r.may_cover_under(&prefix)).cloned().collect(),
+        }
+    }
+
+    /// A capability as it was pinned, such as `["resources", "subscribe"]`.
+    pub fn capability(&self, path: &[&str]) -> Option<Node<'_>> {
+        let declared = self.capabilities.as_ref()?.root().path(path)?;
+        (!declared.is_null() && declared.as_bool() != Some(false)).then_some(declared)
+    }
+
+    pub fn grants_resources(&self, subject: &Subject) -> bool {
+        self.capability(&["resources"]).is_some() && rules::grant(&self.resource_rules, subject)
+    }
+
+    /// One resource, with the rules that match it.
+    pub fn resource(self: &Arc<Self>, uri: &Uri) -> Item {
+        let rules = self.resource_rules.iter().filter(|rule| rule.covers_resource(&self.name, uri));
+        Item { rules: rules.cloned().collect(), ..Item::bare(self, Section::Templates, &uri.text) }
+    }
+
+    /// Its resources as a whole, for listing them.
+    pub fn resources(self: &Arc<Self>) -> Item {
+        let rules = self.resource_rules.iter().filter(|rule| rule.allows());
+        Item { rules: rules.cloned().collect(), ..Item::bare(self, Section::Templates, "") }
+    }
+}
+
+impl Item {
+    fn bare(server: &Arc<Server>, section: Section, name: &str) -> Self {
+        let settings = &server.settings;
+        Self {
+            server: server.clone(),
+            section,
+            name: name.to_owned(),
+            exposed: match section {
+                Section::Templates => exposed_uri(&server.name, name),
+                Section::Tools | Section::Prompts => exposed_name(&server.name, name),
+            },
+            tier: Tier::Read,
+            data: settings.data,
+            trust: settings.trust,
+            outbound: settings.outbound.unwrap_or(true),
+            timeout: settings.timeout,
+            handle: None,
+            pin: None,
+            definition: None,
+            rules: vec![],
+            restrictions: Restrictions::default(),
+            withheld: None,
+            input: OnceLock::new(),
+            shape: OnceLock::new(),
+            views: Default::default(),
+        }
+    }
+
+    fn pinned(
+        server: &Arc<Server>,
+        section: Section,
+        name: &String,
+        pin: &Pin,
+        rules: &[Arc<Rule>],
+        compiled: &Compiled,
+    ) -> Self {
+        let qualified = format!("{}.{name}", server.name);
+        let (settings, tier) = match section {
+            Section::Tools => {
+                let settings = server.settings.tool(name);
+                let tier = settings.tier.or(pin.tier);
+                (settings, tier)
+            }
+            Section::Prompts | Section::Templates => (ToolSettings::default(), Some(Tier::Read)),
+        };
+        let bare = Self::bare(server, section, name);
+        Self {
+            tier: tier.unwrap_or(Tier::Deploy),
+            withheld: tier.is_none().then_some("it has no tier"),
+            data: settings.data.unwrap_or(bare.data),
+            trust: settings.trust.unwrap_or(bare.trust),
+            outbound: settings
+                .outbound
+                .or(server.settings.outbound)
+                .or(pin.outbound)
+                .unwrap_or(true),
+            timeout: settings.timeout.unwrap_or(bare.timeout),
+            restrictions: compiled.restrictions(&settings),
+            handle: settings.handle,
+            pin: Some(pin.definition.root().digest()),
+            definition: Some(pin.definition.clone()),
+            rules: rules.iter().filter(|rule| rule.covers(section, &qualified)).cloned().collect(),
+            ..bare
+        }
+    }
+
+    /// `server.name`, as rules and people name it.
+    pub fn qualified(&self) -> String {
+        format!("{}.{}", self.server.name, self.name)
+    }
+
+    pub fn is_granted(&self, subject: &Subject) -> bool {
+        rules::grant(&self.rules, subject)
+    }
+
+    /// Why nobody is offered it, if nobody is.
+    pub fn withheld(&self) -> Option<&str> {
+        self.withheld.or_else(|| self.compiled().as_ref().err().map(String::as_str))
+    }
+
+    /// The definition as a client receives it.
+    pub fn text(&self, view: View) -> &str {
+        let [own, merged] = &self.views;
+        let [legacy, modern] = if view.merged { merged } else { own };
+        let render = |pinned: &Arc<Json>| definition::render(self, pinned.root(), view);
+        let cell = if view.revision.is_modern() { modern } else { legacy };
+        cell.get_or_init(|| self.definition.as_ref().map(render).unwrap_or_default())
+    }
+
+    pub fn param_headers(&self) -> &[ParamHeader] {
+        self.input().map_or(&[], |input| &input.headers)
+    }
+
+    /// Whether a legacy server runs it only as a task.
+    pub fn needs_task(&self) -> bool {
+        self.member(&["execution", "taskSupport"]).is_some_and(|need| need.is_str("required"))
+    }
+
+    pub(crate) fn member(&self, path: &[&str]) -> Option<Node<'_>> {
+        self.definition.as_ref()?.root().path(path)
+    }
+
+    pub(crate) fn input(&self) -> Option<&Input> {
+        self.compiled().as_ref().ok()?.as_ref()
+    }
+
+    pub(crate) fn shape(&self) -> &Shape {
+        self.shape.get_or_init(|| self.member(&["inputSchema"]).map(Shape::of).unwrap_or_default())
+    }
+
+    pub(crate) fn is_bound(&self, argument: &str) -> bool {
+        self.restrictions.bind.iter().any(|(name, _)| name == argument)
+    }
+
+    fn compiled(&self) -> &Result<Option<Input>, String> {
+        let compile = |pinned: &Arc<Json>| definition::compile(self.section, pinned.root());
+        self.input.get_or_init(|| self.definition.as_ref().map_or(Ok(None), compile))
+    }
+
+    /// Hosts keep such a tool to its own server's apps, which they cannot do at `/mcp`.
+    fn is_app_only(&self) -> bool {
+        let visibility = self.member(&["_meta", "ui", "visibility"]);
+        visibility.is_some_and(|to| !to.items().any(|audience| audience.is_str("model")))
+    }
+}
+
+/// Both are withheld, so that no server can take another's name.
+fn withhold_namesakes(items: &mut [Item]) {
+    let mut counts = HashMap::<_, usize>::new();
+    for item in items.iter() {
+        *counts.entry((item.section, item.exposed.clone())).or_default() += 1;
+    }
+    for item in items {
+        if counts.get(&(item.section, item.exposed.clone())) != Some(&1) {
+            item.withheld = Some("another definition has the same exposed name");
+        }
+    }
+}

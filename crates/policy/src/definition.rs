@@ -1,0 +1,152 @@
+//! A pinned definition as clients are shown it.
+
+use std::collections::HashSet;
+
+use wire::headers::ParamHeader;
+use wire::schema::properties;
+use wire::{Array, Json, Kind, Node, Object, Patch, Revision, Section, quote};
+
+use crate::Item;
+use crate::names::exposed_uri;
+use crate::schema::{Schema, in_place, modernize};
+
+const MAX_NAME_BYTES: usize = 512;
+/// Some clients, and some models' APIs, drop every tool when one schema has these at its root.
+const ROOT_COMBINATORS: [&str; 4] = ["anyOf", "oneOf", "allOf", "$ref"];
+
+/// Who is looking.
+#[derive(Debug, Clone, Copy)]
+pub struct View {
+    /// At `/mcp`, where names and URIs carry their server.
+    pub merged: bool,
+    pub revision: Revision,
+}
+
+/// What a tool's input schema asks of a call.
+pub(crate) struct Input {
+    pub schema: Schema,
+    pub headers: Vec<ParamHeader>,
+}
+
+/// Why a definition could not be served, if it could not.
+pub fn vet(section: Section, definition: Node) -> Result<(), String> {
+    compile(section, definition).map(drop)
+}
+
+pub(crate) fn compile(section: Section, definition: Node) -> Result<Option<Input>, String> {
+    let name = definition.get_str(section.name_key()).unwrap_or_default();
+    if name.is_empty() || name.len() > MAX_NAME_BYTES || name.contains(char::is_control) {
+        return Err(format!("its name is empty, unprintable or over {MAX_NAME_BYTES} bytes"));
+    }
+    // One ill-typed member would make a client reject the whole list.
+    let kinds = [
+        ("title", Kind::String),
+        ("description", Kind::String),
+        ("annotations", Kind::Object),
+        ("outputSchema", Kind::Object),
+        ("_meta", Kind::Object),
+        ("icons", Kind::Array),
+        ("arguments", Kind::Array),
+    ];
+    for (key, kind) in kinds {
+        if definition.get(key).is_some_and(|value| !value.is_null() && value.kind() != kind) {
+            return Err(format!("its `{key}` has the wrong type"));
+        }
+    }
+    if section != Section::Tools {
+        return Ok(None);
+    }
+    let input = definition.get("inputSchema").filter(|schema| schema.is_object());
+    let input = input.ok_or("it has no input schema")?;
+    if input.get_str("type").is_some_and(|declared| declared != "object") {
+        return Err("its input schema does not describe an object".into());
+    }
+    let unusable = |why| format!("its input schema cannot be used: {why}");
+    let schema = Schema::of_server(input).map_err(unusable)?;
+    Ok(Some(Input { schema, headers: ParamHeader::all_of(input).map_err(unusable)? }))
+}
+
+pub(crate) fn render(item: &Item, definition: Node, view: View) -> String {
+    let mut patch = Patch::new();
+    // Strict clients reject `null` where a member is optional.
+    let annotations = definition.get("annotations").into_iter().flat_map(Node::members);
+    for (_, value) in definition.members().chain(annotations).filter(|(_, value)| value.is_null()) {
+        patch.remove(value);
+    }
+    if view.merged {
+        patch.set(definition, item.section.name_key(), quote(&item.exposed));
+        let paths = [&["_meta", "ui", "resourceUri"][..], &["_meta", "ui/resourceUri"]];
+        for app in paths.into_iter().filter_map(|path| definition.path(path)) {
+            let uri = app.as_str().unwrap_or_default();
+            patch.replace(app, quote(&exposed_uri(&item.server.name, &uri)));
+        }
+    }
+    if let Some(input) = definition.get("inputSchema").filter(|_| item.section == Section::Tools) {
+        patch.replace(input, visible_input(input, &|name| item.is_bound(name)));
+        // The gateway waits for a legacy server's tasks itself.
+        if let Some(execution) = definition.get("execution")
+            && execution.get_str("taskSupport").is_some_and(|support| support != "forbidden")
+        {
+            patch.set(execution, "taskSupport", quote("forbidden"));
+        }
+    }
+    if let Some(output) = definition.get("outputSchema").filter(|_| !view.revision.is_modern())
+        && output.get_str("type").is_none_or(|declared| declared != "object")
+    {
+        patch.remove(output);
+    }
+    patch.render(definition)
+}
+
+/// The input schema without bound arguments, in a form that every client accepts.
+/// Calls are still checked against the original.
+fn visible_input(input: Node, is_bound: &dyn Fn(&str) -> bool) -> String {
+    let mut patch = Patch::new();
+    modernize(input, &mut patch);
+    for schema in wire::schema::all(input) {
+        let is_array = |name: Node| name.is_str("array");
+        let array = schema.get("type").is_some_and(|t| is_array(t) || t.items().any(is_array));
+        if array && schema.get("items").is_none() {
+            patch.set(schema, "items", "{}");
+        }
+    }
+    let parts = in_place(input, vec![input]);
+    for part in &parts {
+        let declared = properties(*part).filter(|(name, _)| is_bound(name));
+        let required = part.get("required").into_iter().flat_map(Node::items);
+        let required = required.filter(|name| name.as_str().is_some_and(|name| is_bound(&name)));
+        declared.map(|(_, schema)| schema).chain(required).for_each(|node| patch.remove(node));
+    }
+    if ROOT_COMBINATORS.iter().any(|key| input.get(key).is_some()) {
+        let merged = merged_properties(&parts, &patch, is_bound);
+        patch.set(input, "properties", merged);
+        ROOT_COMBINATORS.iter().for_each(|key| patch.remove_key(input, key));
+    }
+    if !input.get("type").is_some_and(|declared| declared.is_str("object")) {
+        patch.set(input, "type", quote("object"));
+    }
+    let text = patch.render(input);
+    Json::parse(text.as_str()).map_or(text, |json| json.root().compact())
+}
+
+/// Every alternative's properties side by side; one declared in several ways may be any of them.
+fn merged_properties<'a>(
+    parts: &[Node<'a>],
+    patch: &Patch<'a>,
+    is_bound: &dyn Fn(&str) -> bool,
+) -> String {
+    let declared = || parts.iter().flat_map(|part| properties(*part));
+    let mut forms = std::collections::HashMap::<_, Vec<String>>::new();
+    let mut seen = HashSet::new();
+    for (name, schema) in declared().filter(|(name, _)| !is_bound(name)) {
+        if seen.insert((name.clone(), schema.digest())) {
+            forms.entry(name).or_default().push(patch.render(schema));
+        }
+    }
+    let in_order = declared().filter_map(|(name, _)| forms.remove_entry(&name));
+    let merged = in_order.fold(Object::new(), |all, (name, forms)| match forms.as_slice() {
+        [only] => all.raw(&name, only),
+        _ => all.raw(&name, &Object::new().raw("anyOf", &Array::of(forms)).finish()),
+    });
+    merged.finish()
+}

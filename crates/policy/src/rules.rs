@@ -1,0 +1,140 @@
+//! Rules, and what the matching ones add up to.
+
+use std::sync::Arc;
+
+use config::{Config, Effect, Lift, Located, Problem, Tier, glob_matches};
+use wire::{Digest, Reason, Refusal, Section};
+
+use crate::expression::{Expression, Scope, Sees};
+use crate::uri::{Uri, normal_glob};
+use crate::{Item, Subject};
+
+pub(crate) struct Rule {
+    pub source: config::Rule,
+    /// With `policy`, where a [`Subject`] remembers this rule's `who`.
+    pub position: usize,
+    pub policy: Digest,
+    pub who: Option<Expression>,
+    pub when: Option<Expression>,
+    resources: Vec<String>,
+}
+
+impl Rule {
+    pub fn compile_all(config: &Config, problems: &mut Vec<Problem>) -> Vec<Arc<Self>> {
+        let mut condition = |source: &Option<Located<String>>, sees| {
+            let source = source.as_ref()?;
+            let compiled = Expression::compile(source, sees);
+            compiled.map_err(|why| problems.push(config.problem(source.place, why, None))).ok()
+        };
+        let compile = |(position, rule): (usize, &config::Rule)| Self {
+            position,
+            policy: config.digest,
+            who: condition(&rule.who, Sees::Caller),
+            when: condition(&rule.when, Sees::Call),
+            resources: rule.resources.iter().map(|glob| normal_glob(glob)).collect(),
+            source: rule.clone(),
+        };
+        config.rules.iter().enumerate().map(compile).map(Arc::new).collect()
+    }
+
+    pub fn name(&self) -> &str {
+        &self.source.name
+    }
+
+    pub fn allows(&self) -> bool {
+        self.source.then == Effect::Allow
+    }
+
+    pub fn restricts(&self) -> bool {
+        !matches!(self.source.then, Effect::Allow | Effect::Waive)
+    }
+
+    /// `qualified` is `server.name`.
+    pub fn covers(&self, section: Section, qualified: &str) -> bool {
+        let matches = |glob: &str| glob_matches(glob, qualified);
+        match section {
+            Section::Tools => self.source.tools.iter().any(|glob| matches(glob)),
+            Section::Prompts => self.source.prompts.iter().any(|glob| matches(glob)),
+            // A template is shown to those who may read some of what it yields.
+            Section::Templates => {
+                let fixed = qualified.split('{').next().unwrap_or_default();
+                self.resources.iter().any(|glob| matches(glob))
+                    || (self.allows() && self.may_cover_under(fixed))
+            }
+        }
+    }
+
+    pub fn covers_resource(&self, server: &str, uri: &Uri) -> bool {
+        self.resources.iter().any(|glob| uri.matches(server, glob))
+    }
+
+    /// Whether some resource that starts with `prefix` (`server.` at least) could match.
+    pub fn may_cover_under(&self, prefix: &str) -> bool {
+        self.resources.iter().any(|glob| match glob.split_once('*') {
+            Some((start, _)) => start.starts_with(prefix) || prefix.starts_with(start),
+            None => glob.starts_with(prefix),
+        })
+    }
+}
+
+/// Whether some `allow` among `rules` is meant for this caller.
+pub(crate) fn grant(rules: &[Arc<Rule>], subject: &Subject) -> bool {
+    rules.iter().any(|rule| rule.allows() && subject.is_meant_by(rule) == Ok(true))
+}
+
+/// The rules that apply to a call, or its refusal. Without a `scope` there are no arguments to
+/// judge, and rules with a `when` only count as grants.
+pub(crate) fn judge(
+    item: &Item,
+    subject: &Subject,
+    scope: Option<&Scope>,
+) -> Result<Vec<Arc<Rule>>, Refusal> {
+    let mut applying = Vec::new();
+    for rule in &item.rules {
+        let applies = subject.is_meant_by(rule).and_then(|meant| match (&rule.when, scope) {
+            (Some(when), Some(scope)) if meant => when.holds(scope),
+            (Some(_), None) => Ok(meant && rule.allows()),
+            _ => Ok(meant),
+        });
+        let applies = applies.map_err(|error| {
+            let message = "A rule could not be evaluated for this call, so it was refused; check \
+                           the arguments, or ask the operator to look at the rule.";
+            Refusal::new(Reason::RuleError, message).rule(rule.name()).detail(error)
+        })?;
+        if applies {
+            applying.push(rule.clone());
+        }
+    }
+    if let Some(rule) = applying.iter().find(|rule| rule.source.then == Effect::Deny) {
+        let message = format!(
+            "The rule `{}` forbids this call; do not repeat it, and tell the user.",
+            rule.name()
+        );
+        return Err(Refusal::new(Reason::DeniedByRule, message).rule(rule.name()));
+    }
+    if !applying.iter().any(|rule| rule.allows()) {
+        let message =
+            "No rule allows this call with these arguments; change them or tell the user.";
+        return Err(Refusal::new(Reason::NotAllowed, message));
+    }
+    Ok(applying)
+}
+
+/// Refuses a call that a rule or its tier reserves for a person.
+pub(crate) fn require_no_person(item: &Item, applying: &[Arc<Rule>]) -> Result<(), Refusal> {
+    let refusal = || {
+        let message = "This call needs a person's consent, which this gateway cannot ask for; tell \
+                       the user, who can do it themselves or have the operator waive it.";
+        Refusal::new(Reason::NeedsPerson, message)
+    };
+    if let Some(rule) = applying.iter().find(|rule| rule.restricts()) {
+        return Err(refusal().rule(rule.name()));
+    }
+    let waives = |rule: &Arc<Rule>| {
+        rule.source.then == Effect::Waive && rule.source.lifts.contains(&Lift::Tier)
+    };
+    if item.tier >= Tier::Send && !applying.iter().any(waives) {
+        return Err(refusal().detail(format!("no rule waives the tier {}", item.tier)));
+    }
+    Ok(())
+}
