@@ -1,1 +1,20 @@
-//! Connections to MCP servers.
+//! Connections to MCP servers, of any revision and transport, behind one interface.
+//!
+//! [`Server::connect`] finds or starts a link and checks that it still offers what was pinned.
+//! [`Lease::send`] spends a [`store::Permit`] on it, and nothing else sends a caller's request.
+
+mod exchange;
+mod failure;
+mod handshake;
+mod keeper;
+mod link;
+mod offer;
+mod pending;
+mod router;
+mod server;
+mod transport;
+
+pub use exchange::{Event, Exchange, Extras, Question};
+pub use failure::Failure;
+pub use offer::{Definition, Fingerprints, Offer};
+pub use server::{Change, Lease, Notice, Owner, Server};

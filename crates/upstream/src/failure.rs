@@ -1,0 +1,58 @@
+//! How talking to a server goes wrong.
+
+use net::NetError;
+use wire::message::MessageError;
+
+/// The texts are for the operator.
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum Failure {
+    /// The request did not get there.
+    #[error("{0}")]
+    Unreachable(String),
+    /// Turned away before any handler saw it, in a way that says nothing about the era.
+    #[error("it answered HTTP {0}")]
+    TurnedAway(http::StatusCode),
+    /// The session or process was gone before the request came, so it is safe to send again.
+    #[error("{0}")]
+    LinkLost(String),
+    /// As a server of another revision would answer.
+    #[error("{0}")]
+    NotUnderstood(String),
+    #[error("it has reached its `{0}`")]
+    Busy(&'static str),
+    #[error("what it offers differs from what was pinned")]
+    Drifted,
+    #[error("{0}")]
+    Broken(String),
+    #[error("{0}")]
+    BadReply(String),
+    #[error("it did not answer in time")]
+    Silent,
+}
+
+impl Failure {
+    pub fn may_have_run(&self) -> bool {
+        matches!(self, Self::NotUnderstood(_) | Self::Broken(_) | Self::BadReply(_) | Self::Silent)
+    }
+}
+
+impl From<NetError> for Failure {
+    fn from(error: NetError) -> Self {
+        match error {
+            NetError::Connect(_) => Self::Unreachable(error.to_string()),
+            NetError::Broken(_) => Self::Broken(error.to_string()),
+            NetError::TooLarge(_) => too_large(),
+        }
+    }
+}
+
+impl From<MessageError> for Failure {
+    fn from(error: MessageError) -> Self {
+        Self::BadReply(error.to_string())
+    }
+}
+
+pub(crate) fn too_large() -> Failure {
+    let limit = wire::MAX_MESSAGE_BYTES >> 20;
+    Failure::BadReply(format!("the message is larger than the limit of {limit} MiB"))
+}

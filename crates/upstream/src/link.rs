@@ -1,0 +1,208 @@
+//! One process, one session, or the one connection to a stateless server.
+
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use futures_util::TryStreamExt;
+use http::{HeaderMap, HeaderValue};
+use parking_lot::Mutex;
+use tokio::time::{Instant, timeout};
+use wire::text::excerpt;
+use wire::{Capabilities, Digest, Json, LogLevel, Message, Method, Node, Object, Revision};
+use wire::{headers, message, meta};
+
+use crate::pending::Pending;
+use crate::router::{Interest, Router};
+use crate::transport::{Outgoing, Transport};
+use crate::{Failure, Fingerprints};
+
+const POST_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub(crate) struct Link {
+    pub transport: Transport,
+    pub router: Arc<Router>,
+    /// Whom it was started for.
+    pub user: Option<Digest>,
+    /// What a legacy server was told that its client can do.
+    pub capabilities: Capabilities,
+    /// What the gateway declares in its own modern requests, so that it is shown everything.
+    pub widest: Capabilities,
+    pub greeting: OnceLock<Greeting>,
+    pub fingerprints: Mutex<Arc<Fingerprints>>,
+    /// Held while listing, so that waiting calls share one look.
+    pub listing: tokio::sync::Mutex<()>,
+    /// The router's count of doubts that the last listing settled.
+    pub settled: AtomicU64,
+    pub log_level: Mutex<Option<LogLevel>>,
+    /// Open leases.
+    pub users: AtomicUsize,
+    pub last_used: Mutex<Instant>,
+    ids: AtomicU64,
+}
+
+/// What the handshake settled.
+pub(crate) struct Greeting {
+    pub revision: Revision,
+    /// The result of `server/discover` or `initialize`.
+    pub result: Json,
+}
+
+/// A request before its era's framing.
+pub(crate) struct Request<'a> {
+    pub id: u64,
+    /// `None` for `initialize`.
+    pub revision: Option<Revision>,
+    pub method: &'a str,
+    pub params: Object,
+    pub meta: Object,
+    pub capabilities: &'a Capabilities,
+    /// `Mcp-Name` and `Mcp-Param-*`.
+    pub mirrored: HeaderMap,
+    pub interest: Interest,
+}
+
+impl Link {
+    pub fn new(
+        transport: Transport,
+        router: Arc<Router>,
+        user: Option<Digest>,
+        capabilities: Capabilities,
+        widest: Capabilities,
+    ) -> Self {
+        Self {
+            transport,
+            router,
+            user,
+            capabilities,
+            widest,
+            greeting: OnceLock::new(),
+            fingerprints: Mutex::default(),
+            listing: tokio::sync::Mutex::default(),
+            settled: AtomicU64::new(0),
+            log_level: Mutex::default(),
+            users: AtomicUsize::new(0),
+            last_used: Mutex::new(Instant::now()),
+            ids: AtomicU64::new(1),
+        }
+    }
+
+    pub fn revision(&self) -> Option<Revision> {
+        self.greeting.get().map(|greeting| greeting.revision)
+    }
+
+    pub fn is_modern(&self) -> bool {
+        self.revision().is_some_and(Revision::is_modern)
+    }
+
+    /// Modern HTTP holds no state, so one link serves everybody.
+    pub fn is_shared(&self) -> bool {
+        self.is_modern() && self.transport.streamable().is_some()
+    }
+
+    /// Whether the server declared a capability, such as `["tools", "listChanged"]`.
+    pub fn offers(&self, path: &[&str]) -> bool {
+        let declared = || self.greeting.get()?.result.root().get("capabilities")?.path(path);
+        declared().is_some_and(|value| !value.is_null() && value.as_bool() != Some(false))
+    }
+
+    /// Whether it must be listed again before it is called.
+    pub fn is_doubted(&self) -> bool {
+        self.router.doubts.load(Ordering::SeqCst) != self.settled.load(Ordering::SeqCst)
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.router.closed.is_cancelled()
+    }
+
+    /// Since when nobody has used it.
+    pub fn idle_since(&self) -> Option<Instant> {
+        (self.users.load(Ordering::SeqCst) == 0).then(|| *self.last_used.lock())
+    }
+
+    pub fn close(&self, why: &str) {
+        self.router.close(Failure::Broken(why.to_owned()));
+    }
+
+    /// A request of the gateway's own, in the agreed revision.
+    pub fn request<'a>(&'a self, method: &'a str, params: Object) -> Request<'a> {
+        Request {
+            id: self.ids.fetch_add(1, Ordering::Relaxed),
+            revision: self.revision(),
+            method,
+            params,
+            meta: Object::with_capacity(320),
+            capabilities: &self.widest,
+            mirrored: HeaderMap::new(),
+            interest: Interest::Nothing,
+        }
+    }
+
+    pub fn begin(self: &Arc<Self>, request: Request) -> Result<Pending, Failure> {
+        let Request { id, revision, method, params, mut meta, mut mirrored, .. } = request;
+        let modern = revision.filter(|revision| revision.is_modern());
+        if let Some(revision) = modern {
+            meta = meta
+                .str(meta::PROTOCOL_VERSION, revision.as_str())
+                .raw(meta::CLIENT_CAPABILITIES, &request.capabilities.to_json(revision))
+                .raw(meta::CLIENT_INFO, wire::implementation());
+            let known = Method::parse(method).map(Method::as_str).unwrap_or_default();
+            mirrored.insert(headers::METHOD, HeaderValue::from_static(known));
+        } else {
+            mirrored.clear();
+        }
+        let params = params.maybe_raw("_meta", meta.unless_empty()).finish();
+        let text = message::request(&id.to_string(), method, &params);
+        let stateless = modern.is_some() && self.transport.streamable().is_some();
+        let inbox = (!stateless).then(|| self.router.open(id, request.interest)).transpose()?;
+        let mut pending = Pending::new(self.clone(), id, inbox);
+        pending.sent(self.transport.send(Outgoing { text, id: Some(id), revision, mirrored })?);
+        Ok(pending)
+    }
+
+    /// Sends a request of the gateway's own and waits for the response.
+    pub async fn ask(self: &Arc<Self>, method: &str, params: Object) -> Result<Message, Failure> {
+        self.begin(self.request(method, params))?.response().await
+    }
+
+    /// Sends a notification or a response, and waits until it has arrived.
+    pub async fn tell(&self, text: String) -> Result<(), Failure> {
+        let outgoing =
+            Outgoing { text, id: None, revision: self.revision(), mirrored: HeaderMap::new() };
+        let Some(mut delivery) = self.transport.send(outgoing)? else { return Ok(()) };
+        timeout(POST_TIMEOUT, delivery.try_next()).await.map_err(|_| Failure::Silent)?.map(drop)
+    }
+
+    /// As [`Link::tell`], from where nothing can wait.
+    pub fn tell_later(self: &Arc<Self>, text: String) {
+        self.later(|link| async move { drop(link.tell(text).await) });
+    }
+
+    /// As [`Link::ask`], ignoring the answer.
+    pub fn ask_later(self: &Arc<Self>, method: &'static str, params: Object) {
+        self.later(
+            |link| async move { drop(timeout(POST_TIMEOUT, link.ask(method, params)).await) },
+        );
+    }
+
+    fn later<F>(self: &Arc<Self>, work: impl FnOnce(Arc<Self>) -> F)
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        // Destructors call this, also while the runtime shuts down.
+        if let Ok(runtime) = tokio::runtime::Handle::try_current()
+            && !self.is_closed()
+        {
+            runtime.spawn(work(self.clone()));
+        }
+    }
+}
+
+/// A response's result, or its error as a failure of the gateway's own request.
+pub(crate) fn result_of<'a>(response: &'a Message, method: &str) -> Result<Node<'a>, Failure> {
+    response.result().ok_or_else(|| {
+        let said = response.error().and_then(|error| error.get_str("message")).unwrap_or_default();
+        let code = response.error_code().unwrap_or_default();
+        Failure::NotUnderstood(format!("it answered {method} with {code} {}", excerpt(&said, 200)))
+    })
+}

@@ -1,0 +1,428 @@
+//! One configured server and its pool of links.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use config::{Ask, Endpoint, Target};
+use inspect::Secrets;
+use parking_lot::Mutex;
+use policy::Item;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, broadcast};
+use tokio::time::{Instant, timeout};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use wire::{Capabilities, Digest, Feature, Message};
+
+use crate::handshake::{Opening, greet};
+use crate::keeper::listen_for_changes;
+use crate::link::Link;
+use crate::router::Router;
+use crate::transport::Transport;
+use crate::{Failure, Fingerprints, Offer};
+
+const FIRST_BACKOFF: Duration = Duration::from_millis(250);
+const RETRY_PATIENCE: Duration = Duration::from_millis(200);
+const MAX_BACKOFF: Duration = Duration::from_secs(30);
+
+pub struct Server {
+    pub name: Arc<str>,
+    pub(crate) settings: config::Server,
+    endpoint: Endpoint,
+    /// What its `asks` let it request of clients.
+    askable: Capabilities,
+    pool: Mutex<Pool>,
+    /// Held for a whole start, so that there is one at a time.
+    starting: tokio::sync::Mutex<()>,
+    calls: Arc<Semaphore>,
+    notices: broadcast::Sender<Arc<Notice>>,
+    stopped: CancellationToken,
+    tasks: TaskTracker,
+}
+
+#[derive(Default)]
+struct Pool {
+    /// By user; the shared link is under `None`.
+    links: HashMap<Option<Digest>, Vec<Arc<Link>>>,
+    /// How the last start succeeded.
+    opening: Option<Opening>,
+    /// The latest listing on any link.
+    latest: Option<Arc<Fingerprints>>,
+    outage: Option<Outage>,
+    starting_since: Option<Instant>,
+}
+
+/// An open circuit: starts fail at once until `retry_at`.
+struct Outage {
+    cause: String,
+    backoff: Duration,
+    retry_at: Instant,
+}
+
+/// Whom a link is for. Users never share a process or a session.
+#[derive(Clone)]
+pub struct Owner {
+    pub user: Digest,
+    pub caller: Digest,
+    /// From [`Server::passable`].
+    pub capabilities: Capabilities,
+}
+
+/// A place among a server's calls in flight, on a link that has been checked for drift.
+pub struct Lease {
+    pub(crate) server: Arc<Server>,
+    pub(crate) link: Arc<Link>,
+    pub(crate) owner: Owner,
+    pub(crate) slot: Option<OwnedSemaphorePermit>,
+}
+
+/// Something that a server did on its own.
+pub struct Notice {
+    pub server: Arc<str>,
+    /// Whom it concerns; `None` for everybody.
+    pub user: Option<Digest>,
+    pub change: Change,
+}
+
+pub enum Change {
+    /// A listing differed from the one before.
+    Definitions(Arc<Fingerprints>),
+    Resources,
+    /// A log message or the end of a URL elicitation, outside any call.
+    Said(Message),
+}
+
+impl Server {
+    /// Starts nothing.
+    pub fn new(
+        name: &str,
+        settings: &config::Server,
+        endpoint: Endpoint,
+        notices: broadcast::Sender<Arc<Notice>>,
+    ) -> Arc<Self> {
+        let features = settings.asks.iter().flat_map(|ask| match ask {
+            Ask::Elicitation => &[Feature::Form, Feature::Url][..],
+            Ask::Sampling => &[Feature::Sampling, Feature::SamplingTools],
+            Ask::Roots => &[Feature::Roots],
+        });
+        Arc::new(Self {
+            name: name.into(),
+            askable: Capabilities::of(features.copied().chain([Feature::Tasks])),
+            calls: Semaphore::new(settings.max_calls.min(Semaphore::MAX_PERMITS)).into(),
+            settings: settings.clone(),
+            endpoint,
+            pool: Mutex::default(),
+            starting: tokio::sync::Mutex::default(),
+            notices,
+            stopped: CancellationToken::new(),
+            tasks: TaskTracker::new(),
+        })
+    }
+
+    /// Connects once and lists everything, for `review`.
+    pub async fn survey(
+        name: &str,
+        settings: &config::Server,
+        endpoint: Endpoint,
+    ) -> Result<Offer, String> {
+        let server = Self::new(name, settings, endpoint, broadcast::Sender::new(1));
+        let capabilities = server.passable(&Capabilities::everything());
+        let surveyed = server.start(None, &capabilities).await;
+        server.stop().await;
+        surveyed.map(|(_, offer)| offer)
+    }
+
+    /// Whether a reload can keep this server's links.
+    pub fn is_same(&self, settings: &config::Server, endpoint: &Endpoint) -> bool {
+        let connection = |s: &config::Server| {
+            let limits = (s.idle, s.start_timeout, s.max_calls, s.max_connections);
+            (limits, s.asks.clone(), s.experimental.clone(), s.protocol)
+        };
+        self.endpoint == *endpoint && connection(&self.settings) == connection(settings)
+    }
+
+    /// The part of a client's capabilities that this server may know about and use.
+    pub fn passable(&self, declared: &Capabilities) -> Capabilities {
+        declared.within(&self.askable, &self.settings.experimental)
+    }
+
+    pub fn may_ask(&self, feature: Feature) -> bool {
+        self.askable.has(feature)
+    }
+
+    /// A link for `owner` on which `item` is what was pinned.
+    pub async fn connect(self: &Arc<Self>, owner: Owner, item: &Item) -> Result<Lease, Failure> {
+        let slot =
+            self.calls.clone().try_acquire_owned().map_err(|_| Failure::Busy("max_calls"))?;
+        let mut lease = self.lease(owner).await?;
+        lease.slot = Some(slot);
+        match item.pin {
+            Some(pin) if !lease.offered().matches(item.section, &item.name, pin) => {
+                Err(Failure::Drifted)
+            }
+            _ => Ok(lease),
+        }
+    }
+
+    /// Brings [`Server::offered`] up to date, waiting at most `patience`. A server that is down is
+    /// tried again but not waited for, and no other user's process is ended for this.
+    pub async fn check(self: &Arc<Self>, owner: Owner, patience: Duration) {
+        let patience = {
+            let pool = self.pool.lock();
+            match pool.find(&owner) {
+                Some(link) if link.is_doubted() => patience,
+                Some(_) => return,
+                None if pool.links().count() >= self.settings.max_connections => return,
+                None if pool.outage.is_some() => patience.min(RETRY_PATIENCE),
+                // Whoever asked first has already waited for this start.
+                None => patience
+                    .saturating_sub(pool.starting_since.map_or(Duration::ZERO, |at| at.elapsed())),
+            }
+        };
+        let server = self.clone();
+        drop(timeout(patience, tokio::spawn(async move { drop(server.lease(owner).await) })).await);
+    }
+
+    /// What `owner`'s running link offers, if there is one.
+    pub fn offered(&self, owner: &Owner) -> Option<Arc<Fingerprints>> {
+        self.pool.lock().find(owner).map(|link| link.fingerprints.lock().clone())
+    }
+
+    /// The latest listing, whoever it was for.
+    pub fn latest(&self) -> Option<Arc<Fingerprints>> {
+        self.pool.lock().latest.clone()
+    }
+
+    /// Lets calls in flight finish, for at most `grace`, then stops.
+    pub async fn retire(self: Arc<Self>, grace: Duration) {
+        let all = u32::try_from(self.settings.max_calls).unwrap_or(u32::MAX);
+        drop(timeout(grace, self.calls.acquire_many(all)).await);
+        self.stop().await;
+    }
+
+    /// Ends every process and session.
+    async fn stop(&self) {
+        self.stopped.cancel();
+        self.tasks.close();
+        self.tasks.wait().await;
+    }
+
+    async fn lease(self: &Arc<Self>, owner: Owner) -> Result<Lease, Failure> {
+        if let Some(lease) = self.lease_running(&owner) {
+            if !lease.link.is_doubted() {
+                return Ok(lease);
+            }
+            match Box::pin(self.verify(&lease.link)).await {
+                Ok(()) => return Ok(lease),
+                Err(_) if lease.link.is_closed() => {}
+                Err(failure) => return Err(Failure::Unreachable(failure.to_string())),
+            }
+        }
+        // On a task of its own, so that a caller who gives up does not waste the start.
+        let started = tokio::spawn(self.clone().lease_new(owner)).await;
+        started.unwrap_or_else(|error| Err(Failure::Unreachable(error.to_string())))
+    }
+
+    fn lease_running(self: &Arc<Self>, owner: &Owner) -> Option<Lease> {
+        // Counted under the lock, so that nothing takes the link for idle meanwhile.
+        self.pool.lock().find(owner).map(|link| self.lease_of(link.clone(), owner.clone()))
+    }
+
+    fn lease_of(self: &Arc<Self>, link: Arc<Link>, owner: Owner) -> Lease {
+        link.users.fetch_add(1, Ordering::SeqCst);
+        Lease { server: self.clone(), link, owner, slot: None }
+    }
+
+    async fn lease_new(self: Arc<Self>, owner: Owner) -> Result<Lease, Failure> {
+        let _turn = self.starting.lock().await;
+        if let Some(lease) = self.lease_running(&owner) {
+            return Ok(lease);
+        }
+        self.pool.lock().make_room(self.settings.max_connections)?;
+        self.pool.lock().starting_since = Some(Instant::now());
+        let started = self.start(Some(owner.user), &owner.capabilities).await;
+        self.pool.lock().starting_since = None;
+        let (link, offer) = match started {
+            Ok(started) => started,
+            Err(cause) => {
+                tracing::warn!("server {} is down: {cause}", self.name);
+                self.pool.lock().trip(cause.clone());
+                return Err(Failure::Unreachable(cause));
+            }
+        };
+        tracing::info!("server {} is up, speaking {}", self.name, offer.revision);
+        let lease = self.lease_of(link.clone(), owner);
+        {
+            let mut pool = self.pool.lock();
+            pool.outage = None;
+            pool.links
+                .entry(link.user.filter(|_| !link.is_shared()))
+                .or_default()
+                .push(link.clone());
+        }
+        self.observe(&link, offer.fingerprints());
+        tokio::spawn(
+            link.router.closed.clone().run_until_cancelled_owned(self.clone().watch(link)),
+        );
+        Ok(lease)
+    }
+
+    /// Tries each opening on a fresh link, the last successful one first.
+    async fn start(
+        self: &Arc<Self>,
+        user: Option<Digest>,
+        capabilities: &Capabilities,
+    ) -> Result<(Arc<Link>, Offer), String> {
+        let mut openings = vec![Opening::Probe, Opening::Initialize, Opening::Sse];
+        openings.retain(|opening| match opening {
+            Opening::Probe => self.settings.protocol == config::Protocol::Auto,
+            Opening::Initialize => true,
+            Opening::Sse => matches!(self.endpoint.target, Target::Http { .. }),
+        });
+        // Only a server that cannot bear the probe is spared it; any other may have been upgraded.
+        let remembered = self.pool.lock().opening;
+        openings.sort_by_key(|opening| Some(*opening) != remembered);
+        let attempts = async {
+            let mut first_failure = None;
+            for opening in openings {
+                match self.open(opening, user, capabilities).await {
+                    Ok(opened) => {
+                        self.pool.lock().opening = Some(opening);
+                        return Ok(opened);
+                    }
+                    Err(failure @ (Failure::Unreachable(_) | Failure::TurnedAway(_))) => {
+                        return Err(first_failure.unwrap_or(failure));
+                    }
+                    Err(failure) => drop(first_failure.get_or_insert(failure)),
+                }
+            }
+            Err(first_failure.unwrap_or(Failure::Silent))
+        };
+        let limit = self.settings.start_timeout;
+        let cause = match self.stopped.run_until_cancelled(timeout(limit, attempts)).await {
+            Some(Ok(Ok(opened))) => return Ok(opened),
+            Some(Ok(Err(failure))) => failure.to_string(),
+            Some(Err(_)) => format!("it did not answer within its `start_timeout` of {limit:?}"),
+            None => "it is being stopped".to_owned(),
+        };
+        Err(wire::text::excerpt(&Secrets::new(&self.endpoint.secrets).mask(&cause), 2000))
+    }
+
+    async fn open(
+        self: &Arc<Self>,
+        opening: Opening,
+        user: Option<Digest>,
+        capabilities: &Capabilities,
+    ) -> Result<(Arc<Link>, Offer), Failure> {
+        let closed = self.stopped.child_token();
+        let unless_opened = closed.clone().drop_guard();
+        let (router, strays) = Router::new(closed);
+        let router = Arc::new(router);
+        let transport = match opening {
+            Opening::Sse => Transport::open_sse(&self.endpoint.target, &router).await?,
+            _ => Transport::open(&self.endpoint.target, &router, &self.tasks)?,
+        };
+        let everything = self.passable(&Capabilities::everything());
+        let link = Arc::new(Link::new(transport, router, user, capabilities.clone(), everything));
+        self.tasks.spawn(self.clone().tend(link.clone(), strays));
+        greet(&link, opening).await?;
+        listen_for_changes(&link).await;
+        let doubts = link.router.doubts.load(Ordering::SeqCst);
+        // It has been understood, so another opening would not help.
+        let offer = Offer::of(&link).await.map_err(|why| Failure::Unreachable(why.to_string()))?;
+        link.settled.store(doubts, Ordering::SeqCst);
+        unless_opened.disarm();
+        Ok((link, offer))
+    }
+
+    /// Takes in a listing, and makes the other links look again if it shows a change.
+    pub(crate) fn observe(&self, link: &Arc<Link>, seen: Fingerprints) {
+        let mut pool = self.pool.lock();
+        // Most links see the same, and can share one copy.
+        let known = pool.latest.clone().filter(|latest| **latest == seen);
+        let is_news = known.is_none();
+        let seen = known.unwrap_or_else(|| Arc::new(seen));
+        let before = std::mem::replace(&mut *link.fingerprints.lock(), seen.clone());
+        pool.latest = Some(seen.clone());
+        if is_news && before != seen {
+            let others = pool.links().filter(|other| !Arc::ptr_eq(other, link));
+            others.for_each(|other| other.router.suspect());
+        }
+        if before != seen {
+            self.announce(link, Change::Definitions(seen));
+        }
+    }
+
+    pub(crate) fn announce(&self, link: &Link, change: Change) {
+        let user = link.user.filter(|_| !link.is_shared());
+        drop(self.notices.send(Notice { server: self.name.clone(), user, change }.into()));
+    }
+
+    pub(crate) fn close_if_idle(&self, link: &Link) {
+        let _pool = self.pool.lock();
+        if link.idle_since().is_some_and(|since| since.elapsed() >= self.settings.idle) {
+            link.close("it was idle");
+        }
+    }
+
+    pub(crate) fn forget(&self, link: &Arc<Link>) {
+        self.pool.lock().links.retain(|_, links| {
+            links.retain(|other| !Arc::ptr_eq(other, link));
+            !links.is_empty()
+        });
+    }
+}
+
+impl Pool {
+    fn links(&self) -> impl Iterator<Item = &Arc<Link>> {
+        self.links.values().flatten().filter(|link| !link.is_closed())
+    }
+
+    fn find(&self, owner: &Owner) -> Option<&Arc<Link>> {
+        let fits = |link: &&Arc<Link>| {
+            !link.is_closed() && (link.is_modern() || link.capabilities == owner.capabilities)
+        };
+        [None, Some(owner.user)].iter().filter_map(|key| self.links.get(key)).flatten().find(fits)
+    }
+
+    /// Admits a start, closing the longest-idle link if the pool is full.
+    fn make_room(&self, max_connections: usize) -> Result<(), Failure> {
+        if let Some(outage) = self.outage.as_ref().filter(|o| o.retry_at > Instant::now()) {
+            return Err(Failure::Unreachable(outage.cause.clone()));
+        }
+        if self.links().count() >= max_connections {
+            let idle = self.links().filter_map(|link| Some((link.idle_since()?, link)));
+            let oldest = idle.min_by_key(|(since, _)| *since);
+            oldest.ok_or(Failure::Busy("max_connections"))?.1.close("the pool was full");
+        }
+        Ok(())
+    }
+
+    fn trip(&mut self, cause: String) {
+        let doubled = |outage: &Outage| (outage.backoff * 2).min(MAX_BACKOFF);
+        let backoff = self.outage.as_ref().map_or(FIRST_BACKOFF, doubled);
+        self.outage = Some(Outage { cause, backoff, retry_at: Instant::now() + backoff });
+    }
+}
+
+impl Lease {
+    pub fn offered(&self) -> Arc<Fingerprints> {
+        self.link.fingerprints.lock().clone()
+    }
+
+    pub fn is_modern(&self) -> bool {
+        self.link.is_modern()
+    }
+
+    pub fn has_logs(&self) -> bool {
+        self.link.offers(&["logging"])
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        *self.link.last_used.lock() = Instant::now();
+        self.link.users.fetch_sub(1, Ordering::SeqCst);
+    }
+}

@@ -1,0 +1,77 @@
+//! Getting a message to a server.
+
+mod events;
+mod http;
+mod process;
+mod stdio;
+
+use std::sync::Arc;
+
+use ::http::HeaderMap;
+use config::Target;
+use futures_util::stream::BoxStream;
+use tokio::sync::mpsc;
+use tokio_util::task::TaskTracker;
+use wire::{Message, Revision};
+
+pub(crate) use self::http::Http;
+use crate::Failure;
+use crate::router::Router;
+
+/// What came back on a request's own HTTP response. Nothing is sent until it is polled.
+pub(crate) type Delivery = BoxStream<'static, Result<Message, Failure>>;
+
+pub(crate) enum Transport {
+    Stdio(mpsc::Sender<String>),
+    Streamable(Arc<Http>),
+    /// Revision 2024-11-05: messages are posted, and every answer comes on one event stream.
+    Sse(Arc<Http>),
+}
+
+pub(crate) struct Outgoing {
+    pub text: String,
+    /// `None` for a notification or a response.
+    pub id: Option<u64>,
+    /// `None` until one is agreed.
+    pub revision: Option<Revision>,
+    /// What modern HTTP mirrors from the body.
+    pub mirrored: HeaderMap,
+}
+
+impl Transport {
+    pub fn open(
+        target: &Target,
+        router: &Arc<Router>,
+        processes: &TaskTracker,
+    ) -> Result<Self, Failure> {
+        match target {
+            Target::Http { url, headers } => Ok(Self::Streamable(Http::new(url, headers)?.into())),
+            Target::Stdio { command, args, env, cwd } => {
+                let child = process::spawn(command, args, env, cwd)?;
+                Ok(Self::Stdio(stdio::attach(child, router.clone(), processes)))
+            }
+        }
+    }
+
+    pub async fn open_sse(target: &Target, router: &Arc<Router>) -> Result<Self, Failure> {
+        let Target::Http { url, headers } = target else {
+            return Err(Failure::NotUnderstood("it is not an HTTP server".into()));
+        };
+        Ok(Self::Sse(Http::open_sse(url, headers, router.clone()).await?.into()))
+    }
+
+    pub fn send(&self, outgoing: Outgoing) -> Result<Option<Delivery>, Failure> {
+        match self {
+            Self::Streamable(http) | Self::Sse(http) => Ok(Some(http.post(outgoing))),
+            Self::Stdio(lines) => match lines.try_send(outgoing.text) {
+                Ok(()) => Ok(None),
+                Err(mpsc::error::TrySendError::Full(_)) => Err(Failure::Busy("input queue")),
+                Err(_) => Err(Failure::LinkLost("its process has ended".into())),
+            },
+        }
+    }
+
+    pub fn streamable(&self) -> Option<&Arc<Http>> {
+        if let Self::Streamable(http) = self { Some(http) } else { None }
+    }
+}
