@@ -1,1 +1,30 @@
 //! The call path and the endpoints.
+//!
+//! `http` reads and identifies, `dispatch` picks the handler, and everything that reaches a server
+//! goes through `call`.
+
+mod call;
+mod client;
+mod dispatch;
+mod envelope;
+mod floods;
+mod greeting;
+mod http;
+mod listing;
+mod record;
+mod reload;
+mod reply;
+mod run;
+mod session;
+mod state;
+mod stream;
+mod waiting;
+
+pub use run::{Gateway, StartError};
+pub use state::{load_policy, local_issuer};
+
+/// Seconds since the epoch.
+pub fn now() -> i64 {
+    let elapsed = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
+    elapsed.as_secs().try_into().unwrap_or(i64::MAX)
+}

@@ -1,0 +1,185 @@
+//! From sending to the response: progress, logs, questions, the deadline and cancellation.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use tokio::time::{Instant, sleep};
+use upstream::{Event, Exchange};
+use wire::{LogLevel, Message, Node, Patch, Reason, Refusal, message, meta, notice};
+
+use super::parking::Parked;
+use super::questions::{self, PERSON_TIME};
+use super::{Call, failures, once};
+use crate::client::{Client, Request};
+use crate::record::Outcome;
+use crate::reply::Outlet;
+use crate::waiting::{Awaited, Expected};
+
+/// Questions that a legacy server sends together reach a modern client together.
+const GATHERING: Duration = Duration::from_millis(25);
+/// Each question stops the clock, so their number is bounded.
+const MAX_QUESTIONS: usize = 64;
+
+pub(super) enum Ending {
+    Response(Message),
+    /// A legacy server waits for answers that a modern client can only give in another request.
+    Questions(Box<Parked>),
+}
+
+impl Ending {
+    pub fn response(&self) -> Option<&Message> {
+        if let Self::Response(response) = self { Some(response) } else { None }
+    }
+}
+
+/// How a client says that it no longer wants the answer.
+pub(super) enum Cancellation<'a> {
+    /// Modern: by closing the connection.
+    Leaving(&'a Outlet),
+    /// Legacy: by a notification. A lost connection cancels nothing.
+    Notice(Expected),
+    /// With an idempotency key, the client that leaves will come back for the outcome.
+    Never,
+}
+
+impl<'a> Cancellation<'a> {
+    pub fn of(request: &Request, outlet: &'a Outlet) -> Self {
+        let client = &request.client;
+        if !client.is_modern() {
+            return Self::Notice(client.shared.waiting.expect(
+                client,
+                Awaited::Cancellation,
+                request.id(),
+            ));
+        }
+        if once::key_of(request).is_some() { Self::Never } else { Self::Leaving(outlet) }
+    }
+
+    pub async fn wait(&mut self) -> Refusal {
+        match self {
+            Self::Leaving(outlet) => outlet.closed().await,
+            Self::Notice(expected) => drop(expected.arrival().await),
+            Self::Never => std::future::pending().await,
+        }
+        Refusal::new(Reason::Cancelled, "The client cancelled the call.")
+    }
+}
+
+pub(super) async fn relay(
+    request: &Request,
+    call: &mut Call<'_>,
+    mut exchange: Exchange,
+    outlet: &Outlet,
+    cancellation: &mut Cancellation<'_>,
+) -> Result<Ending, Refusal> {
+    let (client, limit) = (call.client, call.item.timeout);
+    let mut deadline = pin!(sleep(limit));
+    let mut stopped = pin!(client.shared.stopped.cancelled());
+    let (mut gathered, mut with_client, mut asked) = (Vec::new(), FuturesUnordered::new(), 0);
+    loop {
+        let event = tokio::select! {
+            biased;
+            refusal = cancellation.wait() => {
+                call.record.outcome = Outcome::Cancelled;
+                return Err(refusal);
+            }
+            () = &mut deadline => {
+                if !gathered.is_empty() {
+                    return Ok(Ending::Questions(Parked { exchange, questions: gathered }.into()));
+                }
+                exchange.give_up();
+                return Err(failures::timed_out(&call.item));
+            }
+            event = exchange.next() => event.map_err(|failure| call.failed(failure))?,
+            Some(_) = with_client.next(), if !with_client.is_empty() => {
+                if with_client.is_empty() {
+                    deadline.as_mut().reset(Instant::now() + limit);
+                }
+                continue;
+            }
+            () = &mut stopped => {
+                return Err(call.failed(upstream::Failure::Broken("the gateway was stopped".into())));
+            }
+        };
+        let entitled = || !client.has_expired() && call.check_still_granted(request).is_ok();
+        match event {
+            Event::Done(response) => {
+                call.record.upstream_id = Some(exchange.upstream_id());
+                call.record.answered(&response);
+                return Ok(Ending::Response(response));
+            }
+            Event::Notice(notice) => {
+                if let Some(text) = for_client(request, call, &notice).filter(|_| entitled()) {
+                    // A client that does not read must not hold the call past its deadline.
+                    drop(
+                        Box::pin(tokio::time::timeout_at(deadline.deadline(), outlet.send(text)))
+                            .await,
+                    );
+                }
+            }
+            Event::Question(question) if asked < MAX_QUESTIONS && entitled() => {
+                asked += 1;
+                match questions::prepare(client, &call.item, question.request.root()) {
+                    Err(refusal) => questions::decline(question, &refusal),
+                    Ok(prepared) if client.is_modern() && request.method.has_rounds() => {
+                        gathered.push((prepared, question));
+                        deadline.as_mut().reset(Instant::now() + GATHERING);
+                    }
+                    Ok(prepared) if !client.is_modern() => {
+                        let answer = Box::pin(questions::put(client, &prepared, outlet)).await;
+                        with_client.push(tokio::spawn(questions::pass_back(answer, question)));
+                        deadline.as_mut().reset(Instant::now() + PERSON_TIME + limit);
+                    }
+                    Ok(_) => {}
+                }
+            }
+            Event::Question(_) | Event::Watching => {}
+        }
+    }
+}
+
+/// A notification as the client receives it, if it asked for such.
+fn for_client(request: &Request, call: &Call, notice: &Message) -> Option<String> {
+    if !notice.is(notice::PROGRESS) {
+        return log_message(
+            &request.client,
+            &call.item.server.name,
+            request.client.log_level,
+            notice,
+        );
+    }
+    let token =
+        request.message.meta(meta::PROGRESS_TOKEN).filter(|token| message::is_id(*token))?;
+    let params = notice.params()?;
+    let mut patch = without_forged_meta(params);
+    patch.set(params, meta::PROGRESS_TOKEN, token.raw());
+    Some(message::notification(notice::PROGRESS, &patch.render(params)))
+}
+
+/// A log message at or above `level`, or word that a URL elicitation is complete.
+pub(crate) fn log_message(
+    client: &Client,
+    server: &str,
+    level: Option<LogLevel>,
+    notice: &Message,
+) -> Option<String> {
+    let params = notice.params()?;
+    if notice.is(notice::ELICITATION_COMPLETE) && !client.is_modern() {
+        return Some(questions::completion(&format!(
+            "{server}:{}",
+            params.get_str("elicitationId")?
+        )));
+    }
+    let level = level.or((!client.is_modern()).then_some(LogLevel::Debug))?;
+    let passes = notice.is(notice::LOG) && LogLevel::parse(&params.get_str("level")?)? >= level;
+    passes.then(|| message::notification(notice::LOG, &without_forged_meta(params).render(params)))
+}
+
+/// Drops from `object`'s `_meta` what only the gateway may say, and what only concerns its link.
+pub(crate) fn without_forged_meta(object: Node<'_>) -> Patch<'_> {
+    let mut patch = Patch::new();
+    super::content::clean_meta(object, &mut patch, None);
+    patch
+}

@@ -1,0 +1,146 @@
+//! Who is asking, where, and in which revision.
+
+use std::sync::Arc;
+
+use http::HeaderMap;
+use http::header::AUTHORIZATION;
+use policy::{Action, Allowed, Item, Occasion};
+use upstream::{Owner, Server};
+use wire::{Capabilities, Digest, LogLevel, Message, Method, Node, Reason, Refusal, Revision};
+
+use crate::now;
+use crate::run::Shared;
+use crate::state::{Principal, State};
+
+/// The identified sender of one HTTP request.
+#[derive(Clone)]
+pub(crate) struct Client {
+    pub shared: Arc<Shared>,
+    pub state: Arc<State>,
+    pub principal: Arc<Principal>,
+    /// `/mcp` or `/mcp/<server>`.
+    pub path: Arc<str>,
+    pub headers: HeaderMap,
+    pub revision: Revision,
+    pub capabilities: Capabilities,
+    pub log_level: Option<LogLevel>,
+    /// Names a legacy session.
+    pub session: Option<Digest>,
+}
+
+pub(crate) struct Request {
+    pub client: Client,
+    pub method: Method,
+    pub message: Message,
+}
+
+impl Client {
+    /// The identify step. A refusal's remedy is its `WWW-Authenticate` challenge.
+    pub async fn identify(
+        shared: &Arc<Shared>,
+        state: Arc<State>,
+        path: Arc<str>,
+        headers: HeaderMap,
+    ) -> Result<Self, Refusal> {
+        let mut tokens = headers.get_all(AUTHORIZATION).iter();
+        // Two tokens are as good as a bad one.
+        let token =
+            tokens.next().map(|token| if tokens.next().is_some() { b"" } else { token.as_bytes() });
+        let caller = state.verifier.identify(token, &path, now()).await.map_err(|rejection| {
+            let reason = Reason::parse(rejection.reason()).unwrap_or(Reason::BadToken);
+            let challenge = state.verifier.challenge(&path, &rejection);
+            let refusal = Refusal::new(reason, rejection.to_string());
+            let refusal = refusal.remedy(challenge.to_str().unwrap_or("Bearer").to_owned());
+            Refusal { detail: rejection.detail().map(str::to_owned), ..refusal }
+        })?;
+        Ok(Self {
+            shared: shared.clone(),
+            principal: state.principal(caller),
+            state,
+            path,
+            headers,
+            // What a request means that names no revision.
+            revision: Revision::V2025_03_26,
+            capabilities: Capabilities::default(),
+            log_level: None,
+            session: None,
+        })
+    }
+
+    /// The same client under the files now in force, if its token is still good.
+    pub async fn again(&self) -> Result<Self, Refusal> {
+        let state = self.shared.state.load_full();
+        let fresh =
+            Self::identify(&self.shared, state, self.path.clone(), self.headers.clone()).await?;
+        Ok(Self { state: fresh.state, principal: fresh.principal, ..self.clone() })
+    }
+
+    pub fn is_current(&self) -> bool {
+        Arc::ptr_eq(&self.state, &self.shared.state.load())
+    }
+
+    pub fn has_expired(&self) -> bool {
+        self.principal.caller.expires.is_some_and(|expiry| expiry <= now())
+    }
+
+    /// The one server of a narrower endpoint.
+    pub fn endpoint(&self) -> Option<&str> {
+        self.path.strip_prefix("/mcp/")
+    }
+
+    pub fn is_modern(&self) -> bool {
+        self.revision.is_modern()
+    }
+
+    /// The reviewed servers at this endpoint of which the caller was granted something.
+    pub fn servers(&self) -> impl Iterator<Item = (&Arc<policy::Server>, &Arc<Server>)> {
+        let policy = &self.state.policy;
+        let reached =
+            policy.servers_at(self.endpoint()).filter(|s| policy.reaches(s, &self.principal));
+        reached.filter_map(|server| Some((server, self.state.servers.get(&server.name)?)))
+    }
+
+    pub fn upstream(&self, item: &Item) -> Result<&Arc<Server>, Refusal> {
+        self.state.servers.get(&item.server.name).ok_or_else(|| item.drifted())
+    }
+
+    pub fn owner(&self, server: &Server) -> Owner {
+        let capabilities = server.passable(&self.capabilities);
+        Owner { user: self.principal.user_key, caller: self.principal.key, capabilities }
+    }
+
+    pub fn decide(&self, action: &Action, params: Option<Node>) -> Result<Allowed, Refusal> {
+        self.state.policy.decide(&self.principal, action, params, self.occasion())
+    }
+
+    pub fn may_read(&self, server: &Arc<policy::Server>, uri: &str) -> bool {
+        self.state.policy.may_read(&self.principal, server, uri, self.occasion())
+    }
+
+    /// A server's URI as this endpoint writes it.
+    pub fn exposed_uri(&self, server: &policy::Server, uri: &str) -> String {
+        match self.endpoint() {
+            Some(_) => uri.to_owned(),
+            None => policy::names::exposed_uri(&server.name, uri),
+        }
+    }
+
+    fn occasion(&self) -> Occasion<'_> {
+        Occasion { now: now(), channel: &self.path }
+    }
+}
+
+impl Request {
+    pub fn id(&self) -> &str {
+        self.message.id().map_or("null", Node::raw)
+    }
+
+    pub fn text_param(&self, key: &str) -> Result<String, Refusal> {
+        let text = self.message.param(key).and_then(Node::as_str).map(Into::into);
+        text.ok_or_else(|| invalid_params(&format!("`{key}` must be a string")))
+    }
+}
+
+pub(crate) fn invalid_params(why: &str) -> Refusal {
+    Refusal::new(Reason::InvalidParams, format!("Invalid parameters: {why}."))
+}

@@ -1,0 +1,55 @@
+//! The HTTP front: connections, routes, and the checks that come before a token is looked at.
+
+mod listener;
+mod mcp;
+mod origin;
+mod response;
+
+use std::sync::Arc;
+
+use http::{Method, Request, StatusCode};
+use net::Incoming;
+
+pub(crate) use self::listener::{accept, tls_acceptor};
+use self::response::Response;
+use crate::reply::Reply;
+use crate::run::Shared;
+
+const METADATA: &str = "/.well-known/oauth-protected-resource";
+
+async fn route(shared: &Arc<Shared>, request: Request<Incoming>) -> Response {
+    let state = shared.state.load_full();
+    let path = request.uri().path();
+    if let Some(endpoint) = endpoint(path) {
+        return mcp::serve(shared, state, endpoint.into(), request).await;
+    }
+    let readable = request.method() == Method::GET || request.method() == Method::HEAD;
+    let described = path.strip_prefix(METADATA).and_then(|rest| match rest {
+        "" | "/" => Some("/mcp"),
+        rest => endpoint(rest),
+    });
+    match (path, described) {
+        ("/healthz", _) if readable => response::text(StatusCode::OK, "ok\n"),
+        ("/readyz", _) if readable && shared.store.is_writable() => {
+            response::text(StatusCode::OK, "ready\n")
+        }
+        ("/readyz", _) if readable => {
+            response::text(StatusCode::SERVICE_UNAVAILABLE, "the store cannot be written\n")
+        }
+        (_, Some(endpoint)) => origin::public(match readable {
+            true => response::of(Reply::ok(state.verifier.metadata(endpoint))),
+            false => origin::preflight(request.headers()),
+        }),
+        _ => response::text(StatusCode::NOT_FOUND, "Not found. The MCP endpoint is /mcp.\n"),
+    }
+}
+
+/// `/mcp` or `/mcp/<name>`, whether or not such a server exists: that is for callers to learn.
+fn endpoint(path: &str) -> Option<&str> {
+    let path = path.strip_suffix('/').unwrap_or(path);
+    let is_name = |name: &str| {
+        let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte);
+        (1..=64).contains(&name.len()) && name.bytes().all(allowed)
+    };
+    (path == "/mcp" || path.strip_prefix("/mcp/").is_some_and(is_name)).then_some(path)
+}

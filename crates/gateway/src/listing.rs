@@ -1,0 +1,146 @@
+//! The four lists, as one caller sees them.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use policy::{Action, Item, View};
+use wire::{Array, Digest, Node, Object, Patch, Refusal, Section, quote};
+
+use crate::call;
+use crate::client::{Client, Request, invalid_params};
+use crate::reply::Reply;
+
+/// A server that is slow to start, or to list its resources, delays a list by no more than this.
+const PATIENCE: Duration = Duration::from_secs(3);
+const MAX_RESOURCE_PAGES: usize = 100;
+const MAX_RESOURCES: usize = 20_000;
+
+/// Tools, prompts or templates: the pinned text, never the live one.
+pub(crate) async fn definitions(request: &Request, section: Section) -> Result<Reply, Refusal> {
+    let client = &request.client;
+    check_servers(client).await;
+    let view = View { merged: client.endpoint().is_none(), revision: client.revision };
+    let texts: Vec<_> = visible(client, section).map(|item| item.text(view)).collect();
+    page(request, section.list_key(), &texts)
+}
+
+/// Resources come and go like any content, so they are listed live and filtered by the rules.
+pub(crate) async fn resources(request: &Request) -> Result<Reply, Refusal> {
+    let client = &request.client;
+    let servers = client.servers().filter(|(server, _)| server.grants_resources(&client.principal));
+    let lists = join_all(servers.map(|(server, _)| resources_of(client, server))).await;
+    let mut texts = Vec::new();
+    for list in lists {
+        match list {
+            Ok(list) => texts.extend(list),
+            Err(refusal) if client.endpoint().is_some() => return Err(refusal),
+            // A failing server costs only its own resources. The record says why.
+            Err(_) => {}
+        }
+    }
+    page(request, "resources", &texts)
+}
+
+/// Connects to the caller's servers, which checks them for drift.
+pub(crate) async fn check_servers(client: &Client) {
+    join_all(client.servers().map(|(_, server)| server.check(client.owner(server), PATIENCE)))
+        .await;
+}
+
+/// Changes when the caller's list does.
+pub(crate) fn fingerprint(client: &Client, section: Section) -> Digest {
+    let parts = |item: &Arc<Item>| [Digest::of(&item.exposed), item.pin.unwrap_or(Digest([0; 32]))];
+    Digest::of_parts(visible(client, section).flat_map(parts))
+}
+
+/// Adds the cache hints of an answer that depends on who asks and can change at any time.
+pub(crate) fn uncached(result: Object, client: &Client) -> Object {
+    if client.is_modern() {
+        result.literal("ttlMs", 0).str("cacheScope", "private")
+    } else {
+        result
+    }
+}
+
+fn visible(client: &Client, section: Section) -> impl Iterator<Item = &Arc<Item>> {
+    let offers = client.servers().map(|(entry, server)| {
+        (entry.name.as_str(), (server.offered(&client.owner(server)), server.latest()))
+    });
+    let offers: HashMap<_, _> = offers.collect();
+    client.state.policy.listed(section, client.endpoint(), &client.principal).filter(move |item| {
+        let (name, Some(pin)) = (&item.name, item.pin) else { return false };
+        match offers.get(item.server.name.as_str()) {
+            Some((Some(own), _)) => own.matches(section, name, pin),
+            // Another caller may be offered less, so only a changed definition counts.
+            Some((None, Some(other))) => {
+                other.matches(section, name, pin) || !other.has(section, name)
+            }
+            // Not reached yet. The pinned text is safe to show, and a call checks first.
+            Some((None, None)) => true,
+            None => false,
+        }
+    })
+}
+
+async fn resources_of(
+    client: &Client,
+    server: &Arc<policy::Server>,
+) -> Result<Vec<String>, Refusal> {
+    let patience = if client.endpoint().is_some() { server.settings.timeout } else { PATIENCE };
+    let deadline = tokio::time::Instant::now() + patience;
+    let (mut texts, mut cursor) = (Vec::new(), None::<String>);
+    for _ in 0..MAX_RESOURCE_PAGES {
+        let action = Action::ListResources { server: server.clone(), cursor: cursor.clone() };
+        let response = call::fetch(client, action, deadline).await?;
+        let result = response.result();
+        let entries =
+            result.and_then(|result| result.get("resources")).into_iter().flat_map(Node::items);
+        texts.extend(entries.filter_map(|entry| {
+            let uri = entry.get_str("uri").filter(|uri| client.may_read(server, uri))?;
+            let mut patch = Patch::new();
+            patch.set(entry, "uri", quote(&client.exposed_uri(server, &uri)));
+            Some(patch.render(entry))
+        }));
+        let next = result.and_then(|result| result.get_str("nextCursor")).map(Into::into);
+        if next.is_none() || next == cursor {
+            return Ok(texts);
+        }
+        if texts.len() > MAX_RESOURCES {
+            break;
+        }
+        cursor = next;
+    }
+    let limits = format!("{MAX_RESOURCE_PAGES} pages or {MAX_RESOURCES} resources");
+    tracing::warn!(
+        "server {} lists more than the limit of {limits}; the rest is left out",
+        server.name
+    );
+    Ok(texts)
+}
+
+/// One page unless `page_size` is set, because some clients ignore cursors.
+fn page(request: &Request, key: &str, all: &[impl AsRef<str>]) -> Result<Reply, Refusal> {
+    let size = request.client.state.policy.config.page_size.map_or(usize::MAX, Into::into);
+    // A cursor also names the entry that it points at, so that a changed list is not misread.
+    let cursor_at = |at: usize| {
+        all.get(at).map(|entry| format!("{at}-{:.16}", Digest::of(entry.as_ref()).hex().as_ref()))
+    };
+    let start = match request.message.param("cursor").map(Node::as_str) {
+        None => 0,
+        Some(cursor) => cursor
+            .and_then(|cursor| {
+                let at = cursor.split_once('-')?.0.parse().ok()?;
+                (cursor_at(at)? == cursor).then_some(at)
+            })
+            .ok_or_else(|| {
+                invalid_params("the cursor is unknown or outdated; list from the start")
+            })?,
+    };
+    let entries = Array::of(all.iter().skip(start).take(size));
+    let result = Object::with_capacity(entries.len() + 256)
+        .raw(key, &entries)
+        .maybe_str("nextCursor", cursor_at(start.saturating_add(size)));
+    Ok(Reply::result(request, uncached(result, &request.client)))
+}

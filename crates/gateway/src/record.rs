@@ -1,0 +1,238 @@
+//! What the audit record says about a call.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use chrono::{SecondsFormat, Utc};
+use policy::{Allowed, Item};
+use store::{Durability, Store, StoreError};
+use wire::text::excerpt;
+use wire::{Array, Digest, Message, Method, Node, Object, Reason, Refusal, Revision, words};
+
+use crate::client::{Client, Request};
+use crate::reply::{Asked, Reply, is_failure};
+use crate::state::{Principal, State};
+
+/// Larger arguments are recorded as a digest.
+const MAX_ARGUMENT_BYTES: usize = 8 * 1024;
+/// A rough rule for English text and JSON.
+const BYTES_PER_TOKEN: usize = 4;
+
+words! {
+    Outcome {
+        NotRun = "not_run",
+        Unknown = "unknown",
+        Cancelled = "cancelled",
+        Ok = "ok",
+        Error = "error",
+        InputRequired = "input_required",
+        Task = "task",
+        Replayed = "replayed",
+    }
+}
+
+/// Filled in as a call goes along, so that it can be written wherever the call ends.
+#[derive(Clone)]
+pub(crate) struct Record {
+    pub call: String,
+    pub round: u32,
+    pub outcome: Outcome,
+    pub upstream_id: Option<u64>,
+    /// Whether the decision has a record of its own.
+    pub decided: bool,
+    state: Arc<State>,
+    started: Instant,
+    endpoint: Arc<str>,
+    caller: Option<Arc<Principal>>,
+    revision: Option<Revision>,
+    method: Option<Method>,
+    /// What was asked for, until it resolves to an `item`.
+    name: Option<String>,
+    item: Option<Arc<Item>>,
+    /// The member `arguments` or `arguments_digest`.
+    arguments: Option<(&'static str, String)>,
+    /// Set once the call is allowed.
+    rules: Option<String>,
+    trace: Option<String>,
+    result: Option<(Digest, usize)>,
+}
+
+impl Record {
+    pub fn new(state: Arc<State>, endpoint: Arc<str>) -> Self {
+        Self {
+            call: new_call_id(),
+            round: 0,
+            outcome: Outcome::NotRun,
+            upstream_id: None,
+            decided: false,
+            state,
+            started: Instant::now(),
+            endpoint,
+            caller: None,
+            revision: None,
+            method: None,
+            name: None,
+            item: None,
+            arguments: None,
+            rules: None,
+            trace: None,
+            result: None,
+        }
+    }
+
+    pub fn of_client(client: &Client, method: Option<Method>) -> Self {
+        Self {
+            caller: Some(client.principal.clone()),
+            revision: Some(client.revision),
+            method,
+            ..Self::new(client.state.clone(), client.path.clone())
+        }
+    }
+
+    pub fn of(request: &Request) -> Self {
+        let trace = crate::call::traceparent(request);
+        let trace = trace.and_then(|parent| parent.split('-').nth(1).map(str::to_owned));
+        Self { trace, ..Self::of_client(&request.client, Some(request.method)) }
+    }
+
+    /// Notes what a refused request asked for, unless the checks have said better.
+    pub fn asked_for(&mut self, message: &Message) {
+        self.method = self.method.or_else(|| Method::parse(&message.method()?));
+        let name = self.method.and_then(Method::name_parameter).filter(|key| *key != "taskId");
+        self.name = name.and_then(|key| message.param(key)?.as_str()).map(|n| excerpt(&n, 256));
+        if self.rules.is_none() {
+            self.set_arguments(message.param("arguments"));
+        }
+    }
+
+    pub fn resolved(&mut self, item: Arc<Item>) {
+        self.item = Some(item);
+    }
+
+    pub fn allowed(&mut self, allowed: &Allowed) {
+        self.item = Some(allowed.item().clone());
+        self.rules = Some(Array::of_strings(allowed.rules()));
+        self.set_arguments(allowed.arguments());
+    }
+
+    pub fn answered(&mut self, response: &Message) {
+        let payload = response.result().or(response.error()).map_or("", Node::raw);
+        self.result = Some((Digest::of(payload), payload.len()));
+        let member = |key| response.result().and_then(|result| result.get(key));
+        self.outcome = match member("resultType").and_then(Node::as_str).as_deref() {
+            Some("input_required") => Outcome::InputRequired,
+            Some("task") => Outcome::Task,
+            _ if response.error().is_some() => Outcome::Error,
+            _ if member("isError").and_then(Node::as_bool) == Some(true) => Outcome::Error,
+            _ => Outcome::Ok,
+        };
+    }
+
+    /// The same call, before its next round.
+    pub fn next_round(&mut self) {
+        (self.outcome, self.decided, self.started) = (Outcome::NotRun, false, Instant::now());
+        (self.result, self.upstream_id, self.rules) = (None, None, None);
+        self.round += 1;
+    }
+
+    /// The record that must be on disk before a call with effects is sent.
+    pub fn decision(&self) -> String {
+        self.common("decision", None).finish()
+    }
+
+    /// Resolves once the record would survive the gateway being killed.
+    pub fn write(
+        &self,
+        store: &Store,
+        refusal: Option<&Refusal>,
+    ) -> impl Future<Output = Result<(), Refusal>> + use<> {
+        let result = self.result.map(|(digest, bytes)| {
+            let result = Object::new().str("digest", digest.hex().as_ref()).literal("bytes", bytes);
+            result.literal("tokens", bytes.div_ceil(BYTES_PER_TOKEN)).finish()
+        });
+        let body = self
+            .common(if self.decided { "outcome" } else { "call" }, refusal)
+            .str("outcome", self.outcome.as_str())
+            .literal("latency_us", self.started.elapsed().as_micros())
+            .maybe_raw("result", result)
+            .maybe_raw("upstream_id", self.upstream_id.map(|id| id.to_string()));
+        let written = store.append(&self.call, body.finish(), Durability::Written);
+        let may_have_run = self.outcome != Outcome::NotRun;
+        async move { written.await.map_err(|error| store_unavailable(&error, may_have_run)) }
+    }
+
+    /// Records a refusal and words it. A refusal stands even if it cannot be recorded.
+    pub async fn refuse(&self, store: &Store, refusal: &Refusal, asked: Asked<'_>) -> Reply {
+        drop(self.write(store, Some(refusal)).await);
+        Reply::refusal(refusal, Some(&self.call), asked)
+    }
+
+    fn set_arguments(&mut self, arguments: Option<Node>) {
+        self.arguments = arguments.map(|arguments| match arguments.raw().len() {
+            ..=MAX_ARGUMENT_BYTES => ("arguments", self.state.secrets.mask_json(arguments)),
+            _ => ("arguments_digest", wire::quote(arguments.digest().hex().as_ref())),
+        });
+    }
+
+    fn common(&self, kind: &str, refusal: Option<&Refusal>) -> Object {
+        let secrets = &self.state.secrets;
+        let item = self.item.as_deref();
+        let name =
+            item.map(|item| &item.name).or(self.name.as_ref()).filter(|name| !name.is_empty());
+        // A tool's name is pinned; any other is the caller's own text.
+        let pinned = item.is_some_and(|item| item.pin.is_some());
+        let allowed = self.rules.is_some()
+            && (self.outcome != Outcome::NotRun || refusal.is_none_or(|r| is_failure(r.reason)));
+        let deciding =
+            refusal.and_then(|refusal| refusal.rule.as_ref()).map(|r| Array::of_strings([r]));
+        let detail = refusal.map(|refusal| refusal.detail.as_ref().unwrap_or(&refusal.message));
+        let record =
+            Object::with_capacity(1024 + self.arguments.as_ref().map_or(0, |(_, a)| a.len()))
+                .str("call", &self.call)
+                .str("time", &timestamp())
+                .str("kind", kind)
+                .maybe_raw("round", (self.round > 0).then(|| self.round.to_string()))
+                .maybe_raw("caller", self.caller.as_ref().map(|caller| &caller.recorded))
+                .maybe_str("protocol", self.revision.map(Revision::as_str))
+                .str("endpoint", &self.endpoint)
+                .maybe_str("method", self.method.map(Method::as_str))
+                .maybe_str("server", item.map(|item| &item.server.name))
+                .maybe_str(
+                    "name",
+                    name.map(|name| if pinned { name.into() } else { secrets.mask(name) }),
+                )
+                .maybe_str("pin", item.and_then(|item| item.pin).map(|pin| pin.hex()))
+                .maybe_str("tier", item.map(|item| item.tier.as_str()))
+                .merge(&self.state.recorded)
+                .maybe_str("trace", self.trace.as_ref());
+        let record = match self.arguments.as_ref().filter(|_| kind != "outcome") {
+            Some((key, json)) => record.raw(key, json),
+            None => record,
+        };
+        record
+            .str("verdict", if allowed { "allowed" } else { "denied" })
+            .maybe_raw("rules", deciding.as_ref().or(self.rules.as_ref()))
+            .maybe_str("reason", refusal.map(|refusal| refusal.reason.as_str()))
+            .maybe_str("detail", detail.map(|detail| excerpt(&secrets.mask(detail), 2000)))
+    }
+}
+
+/// Sorts by time, then at random.
+pub(crate) fn new_call_id() -> String {
+    format!("{:011x}{:015x}", Utc::now().timestamp_millis(), rand::random::<u64>() >> 4)
+}
+
+pub(crate) fn timestamp() -> String {
+    Utc::now().to_rfc3339_opts(SecondsFormat::Millis, true)
+}
+
+pub(crate) fn store_unavailable(error: &StoreError, may_have_run: bool) -> Refusal {
+    let message = match may_have_run {
+        true => {
+            "The call was sent, but its answer is withheld because the audit record cannot be \
+                 written; do not repeat it, and tell the user."
+        }
+        false => "The call was not sent because the audit record cannot be written; tell the user.",
+    };
+    Refusal::new(Reason::StoreUnavailable, message).detail(error)
+}

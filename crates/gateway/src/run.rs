@@ -1,0 +1,137 @@
+//! The gateway's life: starting, serving and stopping.
+
+use std::net::SocketAddr;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use config::Problems;
+use futures_util::future::join_all;
+use identity::IdentityError;
+use store::{Checkpoints, Key, Sealer, Store, StoreError};
+use tokio::net::TcpListener;
+use tokio::sync::{broadcast, watch};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use upstream::Notice;
+
+use crate::call::{Parking, Turns};
+use crate::floods::Floods;
+use crate::reload::Stamps;
+use crate::session::Sessions;
+use crate::state::{State, load_policy};
+use crate::waiting::Waiting;
+
+/// For calls in flight when the gateway is told to stop.
+const DRAIN: Duration = Duration::from_secs(10);
+const QUEUED_NOTICES: usize = 256;
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error(transparent)]
+    Files(#[from] Problems),
+    #[error(transparent)]
+    Identity(#[from] IdentityError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error("cannot use the `tls` certificate and key: {0}")]
+    Tls(String),
+    #[error("cannot listen on {0}: {1}; stop what uses that address, or change `listen`")]
+    Listen(SocketAddr, std::io::Error),
+    #[error("`{0}` changes only with a restart")]
+    NeedsRestart(&'static str),
+}
+
+/// A gateway that is listening, and answers once it is run.
+pub struct Gateway {
+    shared: Arc<Shared>,
+    listener: TcpListener,
+    stamps: Stamps,
+}
+
+/// What outlives a reload.
+pub(crate) struct Shared {
+    pub state: ArcSwap<State>,
+    pub reloaded: watch::Sender<()>,
+    pub notices: broadcast::Sender<Arc<Notice>>,
+    pub key: Key,
+    pub store: Store,
+    pub round_seal: Sealer,
+    pub task_seal: Sealer,
+    pub sessions: Sessions,
+    pub waiting: Waiting,
+    pub parking: Parking,
+    pub turns: Turns,
+    pub floods: Floods,
+    /// Ends streams and idle connections.
+    pub stopping: CancellationToken,
+    /// Ends the calls that outlast the drain.
+    pub stopped: CancellationToken,
+    /// Connections, calls and retiring servers.
+    pub tasks: TaskTracker,
+}
+
+impl Gateway {
+    pub async fn start(config_path: &Path) -> Result<Self, StartError> {
+        let (policy, stamps) = Stamps::around(config_path, || load_policy(config_path));
+        let policy = policy?;
+        let config = &policy.config;
+        let key = Key::load(&config.store)?;
+        let audit = &config.audit;
+        let checkpoints =
+            Checkpoints { file: audit.checkpoints.clone(), every: audit.checkpoint_every };
+        let store = Store::open(&config.store, &key, checkpoints)?;
+        store.claim()?;
+        let address = config.listen;
+        let notices = broadcast::Sender::new(QUEUED_NOTICES);
+        let state = State::new(policy, &key, &notices, None)?;
+        let listener = TcpListener::bind(address).await;
+        let listener = listener.map_err(|error| StartError::Listen(address, error))?;
+        let shared = Shared {
+            state: ArcSwap::from_pointee(state),
+            reloaded: watch::Sender::new(()),
+            notices,
+            store,
+            round_seal: key.sealer("round-trip state"),
+            task_seal: key.sealer("task ids"),
+            sessions: Sessions::new(&key),
+            key,
+            waiting: Waiting::default(),
+            parking: Parking::default(),
+            turns: Turns::default(),
+            floods: Floods::default(),
+            stopping: CancellationToken::new(),
+            stopped: CancellationToken::new(),
+            tasks: TaskTracker::new(),
+        };
+        Ok(Self { shared: Arc::new(shared), listener, stamps })
+    }
+
+    /// The endpoint that serves everything.
+    pub fn url(&self) -> String {
+        format!("{}/mcp", self.shared.state.load().policy.config.public_url)
+    }
+
+    /// Serves until `stop`, then lets calls finish, ends every server and seals the record.
+    pub async fn run(self, stop: impl Future<Output = ()>) {
+        let Self { shared, listener, stamps } = self;
+        tokio::select! {
+            () = crate::http::accept(listener, &shared) => {}
+            () = crate::reload::follow_files(&shared, stamps) => {}
+            () = crate::reload::report_drift(&shared) => {}
+            () = shared.floods.keep_counting(&shared.store) => {}
+            () = stop => {}
+        }
+        shared.stopping.cancel();
+        shared.tasks.close();
+        if tokio::time::timeout(DRAIN, shared.tasks.wait()).await.is_err() {
+            shared.stopped.cancel();
+            drop(tokio::time::timeout(Duration::from_secs(2), shared.tasks.wait()).await);
+        }
+        let state = shared.state.load_full();
+        join_all(state.servers.values().map(|server| server.clone().retire(Duration::ZERO))).await;
+        shared.floods.flush(&shared.store);
+        shared.store.close().await;
+    }
+}

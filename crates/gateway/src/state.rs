@@ -1,0 +1,122 @@
+//! Everything that follows from the two files. Each request sees one state.
+
+use std::collections::HashMap;
+use std::ops::Deref;
+use std::path::Path;
+use std::sync::Arc;
+
+use config::{Config, Lock, Problems};
+use identity::{IdentityError, LocalIssuer, Verifier};
+use inspect::Secrets;
+use policy::{Caller, Policy, Subject};
+use quick_cache::sync::Cache;
+use store::Key;
+use tokio::sync::broadcast;
+use tokio_rustls::TlsAcceptor;
+use upstream::{Notice, Server};
+use wire::{Array, Digest, Object};
+
+use crate::StartError;
+
+const KNOWN_TOKENS: usize = 16_384;
+
+pub(crate) struct State {
+    pub policy: Policy,
+    pub verifier: Verifier,
+    /// The reviewed ones.
+    pub servers: HashMap<String, Arc<Server>>,
+    pub secrets: Secrets,
+    pub tls: Option<TlsAcceptor>,
+    /// The members of every record that name these files.
+    pub recorded: String,
+    principals: Cache<Digest, Arc<Principal>>,
+}
+
+/// What is worked out once for each token.
+pub(crate) struct Principal {
+    subject: Subject,
+    /// The `caller` of its records.
+    pub recorded: String,
+}
+
+/// Reads and checks the configuration and its lock.
+pub fn load_policy(config_path: &Path) -> Result<Policy, Problems> {
+    let config = Config::load(config_path)?;
+    let lock = Lock::load(&config.lock_path)?;
+    Policy::compile(config, &lock)
+}
+
+/// The signer of the gateway's own tokens.
+pub fn local_issuer(config: &Config, key: &Key) -> Result<LocalIssuer, IdentityError> {
+    LocalIssuer::new(&config.public_url, key.derive("access tokens"))
+}
+
+impl State {
+    /// Servers whose entry is unchanged keep their processes and sessions from `previous`.
+    pub fn new(
+        policy: Policy,
+        key: &Key,
+        notices: &broadcast::Sender<Arc<Notice>>,
+        previous: Option<&Self>,
+    ) -> Result<Self, StartError> {
+        let config = &policy.config;
+        let (mut servers, mut held) = (HashMap::new(), Vec::new());
+        for entry in policy.servers_at(None) {
+            let (name, settings) = (&entry.name, &entry.settings);
+            let endpoint = config.resolve(name)?;
+            held.extend(endpoint.secrets.clone());
+            if entry.unreviewed.is_none() {
+                let kept = previous.and_then(|previous| previous.servers.get(name));
+                let kept = kept.filter(|server| server.is_same(settings, &endpoint)).cloned();
+                let new = || Server::new(name, settings, endpoint, notices.clone());
+                servers.insert(name.clone(), kept.unwrap_or_else(new));
+            }
+        }
+        let earlier = previous.map(|previous| &previous.verifier);
+        let verifier = Verifier::new(&config.identity, local_issuer(config, key)?, earlier)?;
+        let tls = config.tls.as_ref().map(crate::http::tls_acceptor).transpose();
+        let tls = tls.map_err(StartError::Tls)?;
+        policy.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        Ok(Self {
+            recorded: Object::new()
+                .str("catalog", policy.catalog_digest.hex().as_ref())
+                .str("policy", policy.digest.hex().as_ref())
+                .finish(),
+            secrets: Secrets::new(&held),
+            principals: Cache::new(KNOWN_TOKENS),
+            policy,
+            verifier,
+            servers,
+            tls,
+        })
+    }
+
+    pub fn principal(&self, caller: Arc<Caller>) -> Arc<Principal> {
+        let same = |known: &Arc<Principal>| Arc::ptr_eq(&known.caller, &caller);
+        if let Some(known) = self.principals.get(&caller.token).filter(same) {
+            return known;
+        }
+        let recorded = Object::new()
+            .str("issuer", &caller.issuer)
+            .str("subject", &caller.subject)
+            .maybe_str("tenant", caller.tenant.as_ref())
+            .maybe_str("client", caller.client.as_ref())
+            .str("audience", &caller.audience)
+            .raw("roles", &Array::of_strings(&caller.roles))
+            .raw("scopes", &Array::of_strings(&caller.scopes))
+            .finish();
+        let token = caller.token;
+        let principal =
+            Arc::new(Principal { subject: Subject::new(&self.policy, caller), recorded });
+        self.principals.insert(token, principal.clone());
+        principal
+    }
+}
+
+impl Deref for Principal {
+    type Target = Subject;
+
+    fn deref(&self) -> &Subject {
+        &self.subject
+    }
+}
