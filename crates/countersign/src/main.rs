@@ -1,1 +1,111 @@
-fn main() {}
+//! The command line.
+
+mod audit;
+mod check;
+mod output;
+mod review;
+mod serve;
+mod token;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use clap::{Parser, Subcommand};
+use tokio::runtime::Builder;
+use tracing::level_filters::LevelFilter;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+const BAD_USAGE: u8 = 2;
+const LOG_VARIABLE: &str = "COUNTERSIGN_LOG";
+const AFTER_HELP: &str = "\
+To begin, list your servers and rules in countersign.yaml, then run `review` and `serve`.
+
+Exit status: 0 fine, 1 a check failed, 2 bad usage or configuration.
+Logs go to stderr; COUNTERSIGN_LOG=debug|info|warn sets how much.";
+
+#[derive(Parser)]
+#[command(version, about, after_help = AFTER_HELP)]
+struct Arguments {
+    /// The configuration; its lock lies beside it
+    #[arg(long, global = true, value_name = "FILE", default_value = "./countersign.yaml")]
+    #[arg(display_order = 100)]
+    config: PathBuf,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the gateway
+    Serve,
+    /// Validate the configuration and the lock, offline
+    Check,
+    /// Show what the servers offer, and pin what you accept
+    Review(review::Options),
+    /// Make bearer tokens without an identity provider
+    #[command(subcommand)]
+    Token(token::Command),
+    /// Read and prove the record of calls
+    #[command(subcommand)]
+    Audit(audit::Command),
+    /// Print the configuration's JSON Schema, for editors
+    Schema,
+}
+
+fn main() -> ExitCode {
+    start(Arguments::parse()).unwrap_or_else(|error| {
+        output::note(format!("error: {error:#}"));
+        ExitCode::from(BAD_USAGE)
+    })
+}
+
+fn start(arguments: Arguments) -> Result<ExitCode> {
+    start_logging(&arguments.command)?;
+    // With one CPU, handing work between threads only costs.
+    let mut builder = match std::thread::available_parallelism().map(usize::from) {
+        Ok(2..) => Builder::new_multi_thread(),
+        _ => Builder::new_current_thread(),
+    };
+    let runtime = builder.enable_all().build().context("cannot start the runtime")?;
+    let status = runtime.block_on(run(arguments));
+    // A read from stdin cannot be cancelled, and must not keep the process alive.
+    runtime.shutdown_timeout(Duration::from_millis(500));
+    status
+}
+
+async fn run(Arguments { config, command }: Arguments) -> Result<ExitCode> {
+    match command {
+        Command::Serve => serve::run(&config).await,
+        Command::Check => check::run(&config),
+        Command::Review(options) => review::run(options, &config).await,
+        Command::Token(command) => token::run(command, &config),
+        Command::Audit(command) => audit::run(command, &config),
+        Command::Schema => {
+            output::print(config::json_schema().trim_end())?;
+            Ok(ExitCode::SUCCESS)
+        }
+    }
+}
+
+fn start_logging(command: &Command) -> Result<()> {
+    let level = match std::env::var(LOG_VARIABLE).ok().filter(|level| !level.is_empty()) {
+        Some(level) => level.parse().ok().with_context(|| {
+            format!("{LOG_VARIABLE} is `{level}`; set it to debug, info or warn")
+        })?,
+        None if matches!(command, Command::Serve) => LevelFilter::INFO,
+        None => LevelFilter::WARN,
+    };
+    tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_max_level(level)
+        .with_target(false)
+        .with_ansi(false)
+        // Reporting a failed write to stderr on stderr would panic.
+        .log_internal_errors(false)
+        .init();
+    Ok(())
+}

@@ -1,0 +1,89 @@
+//! A stored record, read on the assumption that someone may have tampered with it.
+
+use std::borrow::Cow;
+
+use store::Record;
+use wire::text::excerpt;
+use wire::{Json, Node, Object};
+
+pub struct Entry {
+    pub call: String,
+    seq: u64,
+    hash: String,
+    /// The stored text, if that is not a record.
+    body: Result<Json, String>,
+}
+
+impl Entry {
+    pub fn read(record: &Record) -> Self {
+        let is_record = |body: Node| {
+            body.is_object() && body.get("seq").is_none() && body.get("hash").is_none()
+        };
+        let body = Json::parse(record.body.as_str()).ok().filter(|body| is_record(body.root()));
+        Self {
+            call: record.call.clone(),
+            seq: record.seq,
+            hash: record.hash.clone(),
+            body: body.ok_or_else(|| record.body.clone()),
+        }
+    }
+
+    pub fn is_damaged(&self) -> bool {
+        self.body.is_err()
+    }
+
+    /// The string or number at `path`.
+    pub fn text(&self, path: &[&str]) -> Option<Cow<'_, str>> {
+        let value = self.body.as_ref().ok()?.root().path(path)?;
+        Some(value.as_str().unwrap_or(value.raw().into()))
+    }
+
+    pub fn is(&self, path: &[&str], text: &str) -> bool {
+        self.text(path).as_deref() == Some(text)
+    }
+
+    /// `server.name`, or the name that was asked for if it belongs to no server.
+    pub fn target(&self) -> Option<String> {
+        let parts: Vec<_> = ["server", "name"].iter().filter_map(|key| self.text(&[key])).collect();
+        (!parts.is_empty()).then(|| parts.join("."))
+    }
+
+    /// Adds to an outcome what only its decision holds.
+    pub fn complete(&mut self, decision: &Self) {
+        let (Ok(own), Ok(decision)) = (&mut self.body, &decision.body) else { return };
+        let whole = ["arguments", "arguments_digest"]
+            .into_iter()
+            .filter(|key| own.root().get(key).is_none())
+            .fold(Object::extending(own.root().raw()), |whole, key| {
+                whole.maybe_raw(key, decision.root().get(key).map(Node::raw))
+            });
+        if let Ok(whole) = Json::parse(whole.finish()) {
+            *own = whole;
+        }
+    }
+
+    pub fn json(&self) -> String {
+        let place = Object::new().literal("seq", self.seq).str("hash", &self.hash);
+        match &self.body {
+            Ok(body) => place.merge(&body.root().compact()),
+            Err(text) => place.str("call", &self.call).str("kind", "damaged").str("body", text),
+        }
+        .finish()
+    }
+
+    /// One member a line.
+    pub fn details(&self) -> String {
+        let line = |key: &str, value: &str| {
+            format!("  {:<17}{}", excerpt(key, 100) + " ", excerpt(value, usize::MAX))
+        };
+        let mut lines = vec![format!("record {}", self.seq)];
+        match &self.body {
+            Ok(body) => lines.extend(body.root().members().map(|(key, value)| {
+                line(&key, &value.as_str().unwrap_or_else(|| value.compact().into()))
+            })),
+            Err(text) => lines.push(line("damaged", text)),
+        }
+        lines.push(line("hash", &self.hash));
+        lines.join("\n")
+    }
+}

@@ -1,0 +1,83 @@
+//! `countersign audit`.
+
+mod entry;
+mod list;
+mod table;
+mod verify;
+
+use std::io::{self, BufWriter, Write};
+use std::ops::ControlFlow;
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Subcommand;
+use config::Config;
+use store::{Audit, Order};
+use wire::text::excerpt;
+
+use crate::output::{note, print, unless_closed, write_line};
+use entry::Entry;
+use table::Table;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// List the latest calls, oldest first, one a row
+    List(list::Options),
+    /// Show everything that is recorded about one call
+    Show {
+        /// The call's id, from `audit list` or from a refusal
+        call: String,
+        /// Print one JSON object a line
+        #[arg(long)]
+        json: bool,
+    },
+    /// Prove that no record was edited, removed or reordered
+    Verify(verify::Options),
+    /// Print every record, oldest first
+    Export {
+        /// Print whole records, one JSON object a line
+        #[arg(long)]
+        json: bool,
+    },
+}
+
+pub fn run(command: Command, config_path: &Path) -> Result<ExitCode> {
+    let config = Config::load(config_path)?;
+    let open = || Audit::open(&config.store);
+    match command {
+        Command::List(options) => list::run(&options, &open()?),
+        Command::Show { call, json } => show(&open()?, &call, json),
+        Command::Verify(options) => verify::run(&options, &config),
+        Command::Export { json } => export(&open()?, json),
+    }
+}
+
+fn show(audit: &Audit, call: &str, json: bool) -> Result<ExitCode> {
+    let entries: Vec<_> = audit.call(call)?.iter().map(Entry::read).collect();
+    if entries.is_empty() {
+        let call = excerpt(call, 100);
+        note(format!("No call has the id `{call}`; `countersign audit list` shows the ids."));
+        return Ok(ExitCode::FAILURE);
+    }
+    let (form, separator): (fn(&Entry) -> String, _) =
+        if json { (Entry::json, "\n") } else { (Entry::details, "\n\n") };
+    print(entries.iter().map(form).collect::<Vec<_>>().join(separator))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn export(audit: &Audit, json: bool) -> Result<ExitCode> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    let mut table = Table::default();
+    let mut written = Ok(());
+    audit.each(Order::OldestFirst, |record| {
+        let entry = Entry::read(&record);
+        written = match json {
+            true => write_line(&mut out, &entry.json()),
+            false => table.add(&entry, &mut out),
+        };
+        if written.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    })?;
+    unless_closed(written.and_then(|()| table.flush(&mut out)).and_then(|()| out.flush()))?;
+    Ok(ExitCode::SUCCESS)
+}

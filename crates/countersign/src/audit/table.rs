@@ -1,0 +1,66 @@
+//! Records as aligned rows.
+
+use std::io::{self, Write};
+
+use wire::text::excerpt;
+
+use super::Entry;
+use crate::output::write_line;
+
+const HEADINGS: [&str; 7] = ["TIME", "CALL", "USER", "TENANT", "TOOL", "VERDICT", "RESULT"];
+/// Rows are aligned a page at a time, so that memory stays bounded.
+const PAGE_ROWS: usize = 1000;
+const MAX_CELL_CHARS: usize = 60;
+
+type Row = [String; HEADINGS.len()];
+
+#[derive(Default)]
+pub struct Table(Vec<Row>);
+
+impl Table {
+    pub fn add(&mut self, entry: &Entry, out: &mut impl Write) -> io::Result<()> {
+        if self.0.is_empty() {
+            self.0.push(HEADINGS.map(String::from));
+        }
+        self.0.push(row(entry));
+        if self.0.len() > PAGE_ROWS { self.flush(out) } else { Ok(()) }
+    }
+
+    pub fn flush(&mut self, out: &mut impl Write) -> io::Result<()> {
+        let mut widths = [0; HEADINGS.len()];
+        for row in &self.0 {
+            for (width, cell) in widths.iter_mut().zip(row) {
+                *width = cell.chars().count().max(*width);
+            }
+        }
+        self.0.drain(..).try_for_each(|row| {
+            let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  "));
+            write_line(out, cells.collect::<String>().trim_end())
+        })
+    }
+}
+
+fn row(entry: &Entry) -> Row {
+    let text = |path: &[&str]| entry.text(path).map(String::from);
+    let result = match (text(&["reason"]), text(&["outcome"])) {
+        _ if entry.is_damaged() => Some("damaged: run `countersign audit verify`".into()),
+        (Some(reason), Some(outcome)) if outcome != "not_run" => {
+            Some(format!("{outcome} ({reason})"))
+        }
+        (Some(reason), _) => Some(match text(&["count"]) {
+            Some(count) => format!("{reason} ({count} more)"),
+            None => reason,
+        }),
+        (None, outcome) => outcome,
+    };
+    let cells = [
+        text(&["time"]),
+        Some(entry.call.clone()),
+        text(&["caller", "subject"]),
+        text(&["caller", "tenant"]),
+        entry.target().or_else(|| text(&["method"])),
+        text(&["verdict"]),
+        result,
+    ];
+    cells.map(|cell| excerpt(cell.as_deref().unwrap_or("-"), MAX_CELL_CHARS))
+}

@@ -1,0 +1,69 @@
+//! `countersign check`: whether `serve` would start, found without a network or a store.
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use config::{Config, Problems};
+use identity::{LocalIssuer, Verifier};
+use policy::Policy;
+use store::Key;
+use wire::Section;
+use wire::text::excerpt;
+
+use crate::output::{count, print};
+
+pub fn run(config_path: &Path) -> Result<ExitCode> {
+    let policy = validate(config_path)?;
+    for warning in &policy.warnings {
+        print(format!("warning: {warning}"))?;
+    }
+    let (mut tools, mut withheld) = (0, 0);
+    for item in policy.items() {
+        tools += usize::from(item.section == Section::Tools);
+        if let Some(why) = item.withheld() {
+            withheld += 1;
+            let (name, why) = (excerpt(&item.qualified(), 200), excerpt(why, 500));
+            print(format!("withheld: {} {name}: {why}", item.section))?;
+        }
+    }
+    let config = &policy.config;
+    if policy.servers_at(None).any(|server| server.unreviewed.is_some()) || withheld > 0 {
+        print("Run `countersign review` to pin servers and give tools a tier.")?;
+    }
+    print(format!(
+        "{} is valid: {}, {}, {}, {withheld} withheld, {}.",
+        config.path.display(),
+        count(config.servers.len(), "server"),
+        count(config.rules.len(), "rule"),
+        count(tools, "pinned tool"),
+        count(policy.warnings.len(), "warning"),
+    ))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Reads both files and everything that they name. Creates nothing.
+pub fn validate(config_path: &Path) -> Result<Policy> {
+    let policy = gateway::load_policy(config_path)?;
+    let config = &policy.config;
+    let unresolved = config.servers.keys().filter_map(|name| config.resolve(name).err());
+    let problems: Vec<_> = unresolved.flat_map(|problems| problems.0).collect();
+    if !problems.is_empty() {
+        return Err(Problems(problems).into());
+    }
+    // Built only to read the `jwks_file`s, so any seed will do.
+    Verifier::new(&config.identity, LocalIssuer::new(&config.public_url, [0; 32])?, None)?;
+    for file in config.tls.iter().flat_map(|tls| [&tls.cert, &tls.key]) {
+        std::fs::read(file)
+            .with_context(|| format!("cannot read the `tls` file {}", file.display()))?;
+    }
+    Key::existing(&config.store)?;
+    Ok(policy)
+}
+
+/// The complaint about a `--server` that is not configured.
+pub fn unknown_server(config: &Config, name: &str) -> String {
+    let known: Vec<_> = config.servers.keys().map(String::as_str).collect();
+    let known = if known.is_empty() { "none".into() } else { known.join(", ") };
+    format!("no server is named `{name}`; {} has: {known}", config.path.display())
+}

@@ -1,0 +1,34 @@
+//! Writing to the terminal. Whatever passes here has its control characters made visible.
+
+use std::io::{self, ErrorKind, Write};
+
+use anyhow::{Context, Result};
+use wire::text::visible;
+
+/// A line on stdout.
+pub fn print(text: impl AsRef<str>) -> Result<()> {
+    unless_closed(write_line(&mut io::stdout(), text.as_ref()))
+}
+
+/// A line on stderr.
+pub fn note(text: impl AsRef<str>) {
+    drop(write_line(&mut io::stderr(), text.as_ref()));
+}
+
+pub fn write_line(to: &mut impl Write, text: &str) -> io::Result<()> {
+    writeln!(to, "{}", visible(text))
+}
+
+/// A reader that has seen enough, such as `head`, changes neither the work nor the exit status.
+pub fn unless_closed(written: io::Result<()>) -> Result<()> {
+    match written {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("cannot write the output"),
+    }
+}
+
+/// "1 tool", "2 tools".
+pub fn count<N: std::fmt::Display + PartialEq + From<u8>>(number: N, noun: &str) -> String {
+    let plural = if number == N::from(1) { "" } else { "s" };
+    format!("{number} {noun}{plural}")
+}

@@ -1,0 +1,242 @@
+//! `countersign review`: from what the servers offer now to the lock.
+//!
+//! `survey` connects, `offered` keeps what can be pinned, `change` compares that with the lock,
+//! and then a flag or a person (`ask`) says which changes are accepted.
+
+mod advice;
+mod ask;
+mod change;
+mod offered;
+mod proposal;
+mod report;
+mod survey;
+
+use std::collections::BTreeMap;
+use std::io::{self, IsTerminal};
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, bail};
+use clap::Args;
+use config::{Config, Lock, PinnedServer};
+
+use crate::output::{count, note};
+use change::Change;
+use offered::Offered;
+use report::Report;
+
+#[derive(Args, Default)]
+pub struct Options {
+    /// Run every launch command and pin everything, without asking
+    #[arg(long)]
+    accept_all: bool,
+    /// With --accept-all: take tiers from the annotations of untrusted servers too
+    #[arg(long, requires = "accept_all")]
+    trust_annotations: bool,
+    /// Write nothing, and exit with 1 if anything differs from the lock
+    #[arg(long, conflicts_with = "accept_all")]
+    check: bool,
+    /// Review only this server; may be repeated
+    #[arg(long = "server", value_name = "NAME")]
+    servers: Vec<String>,
+    /// Print one JSON object a line, and ask nothing
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn run(options: Options, config_path: &Path) -> Result<ExitCode> {
+    let in_terminal = io::stdin().is_terminal() && io::stdout().is_terminal();
+    let mode = match options {
+        Options { accept_all: true, .. } => Mode::AcceptAll,
+        Options { check: false, json: false, .. } if in_terminal => Mode::Ask,
+        _ => Mode::Look,
+    };
+    let report = if options.json { Report::Json } else { Report::Text };
+    let mut review = Review::new(config_path, options, mode, report)?;
+    // Servers have process groups of their own, so dying of the signal would leave them running.
+    tokio::select! {
+        biased;
+        () = crate::serve::stop_signal() => {
+            note("\nInterrupted; the lock is unchanged.");
+            return Ok(ExitCode::FAILURE);
+        }
+        examined = review.examine() => examined?,
+    }
+    review.save()?;
+    review.conclude()
+}
+
+/// As `review --accept-all`, printing nothing.
+pub async fn accept_all(config_path: &Path) -> Result<()> {
+    let mut review = Review::new(config_path, Options::default(), Mode::AcceptAll, Report::Quiet)?;
+    review.examine().await?;
+    review.save()?;
+    match review.failed.first() {
+        Some((name, why)) => bail!("cannot review the server {name}: {why}"),
+        None => Ok(()),
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Mode {
+    AcceptAll,
+    Ask,
+    /// Accepts nothing.
+    Look,
+}
+
+struct Review {
+    config: Config,
+    lock: Lock,
+    options: Options,
+    mode: Mode,
+    report: Report,
+    /// The new pins of each server that changes; `None` drops it.
+    updates: BTreeMap<String, Option<PinnedServer>>,
+    accepted: usize,
+    waiting: usize,
+    /// Servers, with the cause.
+    failed: Vec<(String, String)>,
+}
+
+impl Review {
+    fn new(config_path: &Path, options: Options, mode: Mode, report: Report) -> Result<Self> {
+        let config = Config::load(config_path)?;
+        let lock = Lock::load(&config.lock_path)?;
+        for name in &options.servers {
+            if !config.servers.contains_key(name) && !lock.servers.contains_key(name) {
+                bail!(crate::check::unknown_server(&config, name));
+            }
+        }
+        let (updates, failed) = Default::default();
+        Ok(Self { config, lock, options, mode, report, updates, accepted: 0, waiting: 0, failed })
+    }
+
+    async fn examine(&mut self) -> Result<()> {
+        let names = self.runnable().await?;
+        for (name, surveyed) in survey::all(&self.config, names, self.report).await? {
+            match surveyed {
+                Ok(offered) => self.examine_server(name, &offered).await?,
+                Err(why) => self.failed.push((name, why)),
+            }
+        }
+        let is_gone = |name: &&String| !self.config.servers.contains_key(*name);
+        for name in self.lock.servers.keys().filter(is_gone) {
+            if self.options.covers(name) {
+                self.report.gone(name, self.mode != Mode::Look)?;
+                if self.mode == Mode::Look {
+                    self.waiting += 1;
+                } else {
+                    self.accepted += 1;
+                    self.updates.insert(name.clone(), None);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The servers to connect to. A command that nobody has accepted is not run.
+    async fn runnable(&mut self) -> Result<Vec<String>> {
+        let mut names = Vec::new();
+        for (name, settings) in self.config.servers.iter().filter(|(n, _)| self.options.covers(n)) {
+            let pinned = self.lock.servers.get(name).and_then(|pinned| pinned.launch.as_ref());
+            if let Some(change) = Change::launch(pinned, settings.launch())
+                && change.after.is_some()
+                && self.mode != Mode::AcceptAll
+            {
+                self.report.change(name, &change, false)?;
+                if !(self.mode == Mode::Ask && ask::may_run().await?) {
+                    self.report
+                        .say(format!("{name} was not started, so its tools are unseen.\n"))?;
+                    self.waiting += 1;
+                    continue;
+                }
+            }
+            names.push(name.clone());
+        }
+        Ok(names)
+    }
+
+    async fn examine_server(&mut self, name: String, offered: &Offered) -> Result<()> {
+        let settings = self.config.servers.get(&name).context("the server is not configured")?;
+        let believed = match self.mode {
+            Mode::AcceptAll => {
+                self.options.trust_annotations || settings.trust == config::Trust::Trusted
+            }
+            Mode::Ask => true,
+            Mode::Look => false,
+        };
+        let mut pinned = self.lock.servers.get(&name).cloned().unwrap_or_default();
+        let changes = change::between(&pinned, offered, settings, believed);
+        for change in &changes {
+            self.report.change(&name, change, self.mode == Mode::AcceptAll)?;
+        }
+        for finding in &offered.findings {
+            self.report.finding(&name, finding)?;
+        }
+        let found = changes.len();
+        let accepted = match self.mode {
+            Mode::AcceptAll => changes,
+            Mode::Ask if found > 0 => ask::choose(&name, changes).await?,
+            _ => Vec::new(),
+        };
+        self.accepted += accepted.len();
+        self.waiting += found - accepted.len();
+        if !accepted.is_empty() {
+            change::apply(accepted, offered, &mut pinned);
+            self.updates.insert(name, Some(pinned));
+        }
+        Ok(())
+    }
+
+    fn save(&mut self) -> Result<()> {
+        if self.updates.is_empty() {
+            return Ok(());
+        }
+        let path = &self.config.lock_path;
+        // A review can take minutes, in which other servers' pins may have changed.
+        self.lock = Lock::load(path)?;
+        for (name, pinned) in std::mem::take(&mut self.updates) {
+            match pinned {
+                Some(pinned) => self.lock.servers.insert(name, pinned),
+                None => self.lock.servers.remove(&name),
+            };
+        }
+        self.lock.save(path).with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    fn conclude(&self) -> Result<ExitCode> {
+        let Self { config, report, .. } = self;
+        let lock = config.lock_path.display();
+        for advice in advice::on_unexposed(config, &self.lock, |name| self.options.covers(name)) {
+            report.say(advice)?;
+        }
+        if self.accepted > 0 {
+            report.say(format!("Saved {} to {lock}.", count(self.accepted, "change")))?;
+            if let Err(error) = crate::check::validate(&config.path) {
+                report
+                    .say(format!("As things stand, `check` and `serve` will fail:\n{error:#}"))?;
+            }
+        }
+        if self.waiting > 0 {
+            report.say(format!(
+                "{} not accepted. Run `countersign review` in a terminal, or with --accept-all.",
+                count(self.waiting, "change"),
+            ))?;
+        }
+        for (name, why) in &self.failed {
+            report.failure(name, why, self.lock.servers.contains_key(name))?;
+        }
+        let settled = self.waiting == 0 && self.failed.is_empty();
+        if settled && self.accepted == 0 {
+            report.say(format!("Nothing to review: {lock} is up to date."))?;
+        }
+        Ok(if settled { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    }
+}
+
+impl Options {
+    fn covers(&self, server: &str) -> bool {
+        self.servers.is_empty() || self.servers.iter().any(|name| name == server)
+    }
+}

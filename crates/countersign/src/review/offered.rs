@@ -1,0 +1,106 @@
+//! The part of a server's offer that can be pinned.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use upstream::{Definition, Offer};
+use wire::text::excerpt;
+use wire::{Json, Kind, Node, Object, Section};
+
+/// Shorter values, such as a port, turn up in ordinary text.
+const MIN_SECRET_BYTES: usize = 8;
+const ECHOES: &str = "it repeats a secret (a header's value, or what a ${…} stands for)";
+
+pub struct Offered {
+    pub capabilities: Option<Arc<Json>>,
+    pub instructions: Option<String>,
+    /// In the server's order, each name once.
+    pub definitions: Vec<(Section, String, Arc<Json>)>,
+    pub findings: Vec<Finding>,
+    secrets: Vec<String>,
+}
+
+/// Something that was left out.
+pub struct Finding {
+    pub kind: &'static str,
+    pub name: Option<String>,
+    pub why: String,
+}
+
+impl Offered {
+    pub fn sift(offer: Offer, mut secrets: Vec<String>) -> Self {
+        secrets.retain(|secret| secret.len() >= MIN_SECRET_BYTES);
+        let (definitions, findings) = Default::default();
+        let mut offered =
+            Self { capabilities: None, instructions: None, definitions, findings, secrets };
+        let fingerprints = offer.fingerprints();
+        offered.keep_capabilities(offer.capabilities.as_ref().map(Json::root));
+        match offer.instructions {
+            Some(text) if offered.has_secret(&text) => {
+                offered.leave_out("instructions", None, ECHOES);
+            }
+            instructions => offered.instructions = instructions,
+        }
+        let mut seen = HashSet::new();
+        for Definition { section, name, json } in offer.definitions {
+            if !seen.insert((section, name.clone())) {
+                continue;
+            }
+            let usable = match json.root() {
+                root if offered.echoes(root) => Err(ECHOES.into()),
+                root if !fingerprints.matches(section, &name, root.digest()) => {
+                    Err("the server lists two different definitions under this name".into())
+                }
+                root => policy::vet(section, root),
+            };
+            match usable {
+                Ok(()) => offered.definitions.push((section, name, json.into())),
+                Err(why) => offered.leave_out(section.as_str(), Some(&name), &why),
+            }
+        }
+        offered
+    }
+
+    /// Masks this server's secrets and nothing else: a reviewer must see all that a model will.
+    pub fn conceal(&self, text: &str) -> String {
+        self.secrets.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "[masked]"))
+    }
+
+    /// Only what the gateway acts on, so that the rest can change without a review.
+    fn keep_capabilities(&mut self, declared: Option<Node>) {
+        let declares = |path: &[&str]| {
+            declared?.path(path).filter(|value| !value.is_null() && value.as_bool() != Some(false))
+        };
+        let mut kept = Object::new();
+        for name in ["tools", "prompts", "resources", "completions", "logging"] {
+            let subscribe = declares(&[name, "subscribe"]).map(|_| "true");
+            let settings = Object::new().maybe_raw("subscribe", subscribe).finish();
+            kept = kept.maybe_raw(name, declares(&[name]).map(|_| settings));
+        }
+        for name in ["extensions", "experimental"] {
+            match declares(&[name]).filter(|extras| extras.members().next().is_some()) {
+                Some(extras) if self.echoes(extras) => {
+                    self.leave_out("capabilities", Some(name), ECHOES);
+                }
+                extras => kept = kept.maybe_raw(name, extras.map(Node::raw)),
+            }
+        }
+        self.capabilities = Json::parse(kept.finish()).ok().map(Arc::new);
+    }
+
+    fn leave_out(&mut self, kind: &'static str, name: Option<&str>, why: &str) {
+        let name = name.map(|name| excerpt(&self.conceal(name), 200));
+        self.findings.push(Finding { kind, name, why: excerpt(why, 500) });
+    }
+
+    fn echoes(&self, value: Node) -> bool {
+        value.descendants().any(|node| match node.as_str() {
+            Some(text) => self.has_secret(&text),
+            None => node.kind() == Kind::Number && self.has_secret(node.raw()),
+        })
+    }
+
+    fn has_secret(&self, text: &str) -> bool {
+        self.secrets.iter().any(|secret| text.contains(secret))
+    }
+}
