@@ -50,8 +50,7 @@ enum Command {
     #[command(subcommand)]
     Token(token::Command),
     /// Read and prove the record of calls
-    #[command(subcommand)]
-    Audit(audit::Command),
+    Audit(audit::Options),
     /// Print the configuration's JSON Schema, for editors
     Schema,
 }
@@ -83,7 +82,7 @@ async fn run(Arguments { config, command }: Arguments) -> Result<ExitCode> {
         Command::Check => check::run(&config),
         Command::Review(options) => review::run(options, &config).await,
         Command::Token(command) => token::run(command, &config),
-        Command::Audit(command) => audit::run(command, &config),
+        Command::Audit(options) => audit::run(options, &config),
         Command::Schema => {
             output::print(config::json_schema().trim_end())?;
             Ok(ExitCode::SUCCESS)

@@ -7,11 +7,11 @@ mod verify;
 
 use std::io::{self, BufWriter, Write};
 use std::ops::ControlFlow;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::Result;
-use clap::Subcommand;
+use anyhow::{Result, anyhow};
+use clap::{Args, Subcommand};
 use config::Config;
 use store::{Audit, Order};
 use wire::text::excerpt;
@@ -20,8 +20,17 @@ use crate::output::{note, print, unless_closed, write_line};
 use entry::Entry;
 use table::Table;
 
+#[derive(Args)]
+pub struct Options {
+    /// Read this store, such as a backup, and no configuration
+    #[arg(long, global = true, value_name = "FOLDER", display_order = 99)]
+    store: Option<PathBuf>,
+    #[command(subcommand)]
+    command: Command,
+}
+
 #[derive(Subcommand)]
-pub enum Command {
+enum Command {
     /// List the latest calls, oldest first, one a row
     List(list::Options),
     /// Show everything that is recorded about one call
@@ -42,13 +51,21 @@ pub enum Command {
     },
 }
 
-pub fn run(command: Command, config_path: &Path) -> Result<ExitCode> {
-    let config = Config::load(config_path)?;
-    let open = || Audit::open(&config.store);
+pub fn run(Options { store, command }: Options, config_path: &Path) -> Result<ExitCode> {
+    let (store, checkpoints) = match store {
+        Some(store) => (store, None),
+        None => {
+            let config = Config::load(config_path).map_err(|problems| {
+                anyhow!("{problems}\nTo read the record without it, pass --store FOLDER.")
+            })?;
+            (config.store, config.audit.checkpoints)
+        }
+    };
+    let open = || Audit::open(&store);
     match command {
         Command::List(options) => list::run(&options, &open()?),
         Command::Show { call, json } => show(&open()?, &call, json),
-        Command::Verify(options) => verify::run(&options, &config),
+        Command::Verify(options) => verify::run(&options, &store, checkpoints),
         Command::Export { json } => export(&open()?, json),
     }
 }

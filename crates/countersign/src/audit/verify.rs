@@ -5,7 +5,6 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Args;
-use config::Config;
 use store::{Audit, Key, StoreError, Verification};
 use wire::{Array, Object};
 
@@ -21,13 +20,12 @@ pub struct Options {
     json: bool,
 }
 
-pub fn run(options: &Options, config: &Config) -> Result<ExitCode> {
-    let key = Key::existing(&config.store)?;
-    let (present, lost): (Vec<_>, Vec<_>) =
-        config.audit.checkpoints.iter().partition(|file| file.exists());
+pub fn run(options: &Options, store: &Path, configured: Option<PathBuf>) -> Result<ExitCode> {
+    let key = Key::existing(store)?;
+    let (present, lost): (Vec<_>, Vec<_>) = configured.iter().partition(|file| file.exists());
     let mut files: Vec<_> = present.into_iter().chain(&options.checkpoints).collect();
     files.dedup_by_key(|file| file.canonicalize().ok());
-    let found = match verify(&config.store, key.as_ref(), &files) {
+    let found = match verify(store, key.as_ref(), &files) {
         Err(error @ (StoreError::Damaged(_) | StoreError::Database(_) | StoreError::WrongKey)) => {
             note(format!("The record cannot be verified: {error}"));
             return Ok(ExitCode::FAILURE);
