@@ -1,5 +1,7 @@
 //! Outbound HTTP, for everything that the gateway fetches or calls. Redirects are never followed.
 
+pub mod events;
+
 use std::borrow::BorrowMut;
 use std::error::Error;
 use std::sync::LazyLock;
@@ -32,6 +34,8 @@ pub enum NetError {
     Broken(String),
     #[error("the message is larger than the limit of {} KiB", .0 / 1024)]
     TooLarge(usize),
+    #[error("{0}")]
+    Malformed(String),
 }
 
 pub async fn send(request: Request<Bytes>) -> Result<Response<Incoming>, NetError> {

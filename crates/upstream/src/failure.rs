@@ -42,6 +42,7 @@ impl From<NetError> for Failure {
             NetError::Connect(_) => Self::Unreachable(error.to_string()),
             NetError::Broken(_) => Self::Broken(error.to_string()),
             NetError::TooLarge(_) => too_large(),
+            NetError::Malformed(why) => Self::BadReply(why),
         }
     }
 }

@@ -8,12 +8,12 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use http::header::{ACCEPT, CONTENT_TYPE, USER_AGENT};
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Uri};
 use net::Incoming;
+use net::events::{self, Events};
 use url::Url;
 use wire::headers::{EVENTS, JSON, JSON_OR_EVENTS, PROTOCOL_VERSION, SESSION_ID, is_media_type};
 use wire::text::excerpt;
 use wire::{MAX_MESSAGE_BYTES, Message, Revision, code};
 
-use super::events::{self, Events};
 use super::{Delivery, Outgoing};
 use crate::Failure;
 use crate::router::{Router, our_id};
@@ -63,7 +63,7 @@ impl Http {
                     Ok(Some(Some(text))) => super::stdio::deliver(text.into_bytes(), &router),
                     Ok(Some(None)) => {}
                     Ok(None) => break Failure::Broken("it closed its event stream".into()),
-                    Err(failure) => break failure,
+                    Err(error) => break error.into(),
                 }
             };
             router.close(failure);
@@ -93,7 +93,7 @@ impl Http {
                 return Ok(stream::iter(None).left_stream());
             }
             if is_media_type(response.headers(), &EVENTS) {
-                let events = Some(events::of(response.into_body()));
+                let events = Some(events::of(response.into_body(), MAX_MESSAGE_BYTES));
                 let source = Source { events, ..Source::new(http, revision) };
                 return Ok::<_, Failure>(source.into_messages().right_stream());
             }
@@ -155,7 +155,7 @@ impl Http {
         if !is_media_type(response.headers(), &EVENTS) {
             return Err(Failure::NotUnderstood("it does not answer with an event stream".into()));
         }
-        Ok(events::of(response.into_body()))
+        Ok(events::of(response.into_body(), MAX_MESSAGE_BYTES))
     }
 
     fn request(&self, method: Method, revision: Option<Revision>, body: Bytes) -> Request<Bytes> {

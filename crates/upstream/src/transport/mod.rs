@@ -1,6 +1,5 @@
 //! Getting a message to a server.
 
-mod events;
 mod http;
 mod process;
 mod stdio;
