@@ -105,7 +105,7 @@ def test_bad_edit_leaves_the_last_good_state(gateway, case):
     with gateway.reloading("reload failed"):
         gateway.config["rules"] = [allow, *change["rules"]]
     eventually(lambda: mention in gateway.log)
-    gateway.assert_refused(client.call("shop__refund", {"amount_cents": 1}), "denied_by_rule")
+    assert client.call("shop__refund", {"amount_cents": 1}).decision["reason"] == "denied_by_rule"
     assert client.call("shop__echo").ok
     with gateway.reloading():
         gateway.config["rules"] = [allow]

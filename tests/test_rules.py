@@ -106,7 +106,7 @@ def test_error_in_who_denies(gateway, shop):
 
 @pytest.mark.parametrize("era", ERAS)
 def test_tool_without_a_tier_is_not_exposed(gateway, shop, shop_config, era):
-    shop_config["tools"] = {"echo": {"tier": "read"}}
+    shop_config |= {"trust": "untrusted", "tools": {"echo": {"tier": "read"}}}
     client = gateway.start().client(era)
     assert list(client.tools()) == ["shop__echo"]
     assert "tier" in gateway.assert_refused(client.call("shop__refund"), "unknown_tool")["detail"]

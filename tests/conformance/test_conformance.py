@@ -126,7 +126,7 @@ def test_server(server_run, route, era, scenario):
     checks = run.checks(f"server-{scenario}")
     judge(route, scenario, checks, {"FAILURE", "WARNING", "SKIPPED"})
     # A refusal has text content and `isError`, which is enough for several of the suite's checks.
-    assert "countersign/decision" not in json.dumps(checks), "the gateway refused one of the calls"
+    assert not has_refusing_result(checks), "the gateway refused one of the calls"
 
 
 @pytest.mark.parametrize(
@@ -165,6 +165,12 @@ def server_run(tmp_path_factory):
         return Run(folder, [sys.executable, HERE / "with_fixture.py", NODE, spoken, *command])
 
     return run
+
+
+def has_refusing_result(value):
+    if isinstance(value, dict):
+        return "countersign/decision" in (value.get("_meta") or {}) or has_refusing_result([*value.values()])
+    return isinstance(value, list) and any(map(has_refusing_result, value))
 
 
 def with_gateway(folder, command):

@@ -11,7 +11,7 @@ use crate::names::exposed_uri;
 use crate::schema::{Schema, in_place, modernize};
 
 const MAX_NAME_BYTES: usize = 512;
-/// Some clients, and some models' APIs, drop every tool when one schema has these at its root.
+/// Some clients drop every tool when one schema has these at its root in place of a `type`.
 const ROOT_COMBINATORS: [&str; 4] = ["anyOf", "oneOf", "allOf", "$ref"];
 
 /// Who is looking.
@@ -117,12 +117,13 @@ fn visible_input(input: Node, is_bound: &dyn Fn(&str) -> bool) -> String {
         let required = required.filter(|name| name.as_str().is_some_and(|name| is_bound(&name)));
         declared.map(|(_, schema)| schema).chain(required).for_each(|node| patch.remove(node));
     }
-    if ROOT_COMBINATORS.iter().any(|key| input.get(key).is_some()) {
+    let typed = input.get("type").is_some_and(|declared| declared.is_str("object"));
+    if !typed && ROOT_COMBINATORS.iter().any(|key| input.get(key).is_some()) {
         let merged = merged_properties(&parts, &patch, is_bound);
         patch.set(input, "properties", merged);
         ROOT_COMBINATORS.iter().for_each(|key| patch.remove_key(input, key));
     }
-    if !input.get("type").is_some_and(|declared| declared.is_str("object")) {
+    if !typed {
         patch.set(input, "type", quote("object"));
     }
     let text = patch.render(input);
