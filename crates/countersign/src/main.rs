@@ -2,9 +2,11 @@
 
 mod audit;
 mod check;
+mod demo;
 mod output;
 mod review;
 mod serve;
+mod stdio;
 mod token;
 
 use std::path::PathBuf;
@@ -40,8 +42,12 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Try a real gateway in front of a sample shop
+    Demo(demo::Options),
     /// Run the gateway
     Serve,
+    /// Relay a stdio-only client to the gateway, starting it if needed
+    Stdio(stdio::Options),
     /// Validate the configuration and the lock, offline
     Check,
     /// Show what the servers offer, and pin what you accept
@@ -78,7 +84,9 @@ fn start(arguments: Arguments) -> Result<ExitCode> {
 
 async fn run(Arguments { config, command }: Arguments) -> Result<ExitCode> {
     match command {
+        Command::Demo(options) => demo::run(options, &config).await,
         Command::Serve => serve::run(&config).await,
+        Command::Stdio(options) => stdio::run(options, &config).await,
         Command::Check => check::run(&config),
         Command::Review(options) => review::run(options, &config).await,
         Command::Token(command) => token::run(command, &config),
