@@ -13,8 +13,8 @@ use wire::Digest;
 
 use crate::yaml::fields::{Timeout, section, timeout};
 use crate::yaml::{self, Outline, Report, Source};
-use crate::{Identity, Place, Problem, Problems, Rule, Server};
-use crate::{address, files, is_loopback, rule, server};
+use crate::{Holds, Identity, Limit, Place, Problem, Problems, Rule, Server};
+use crate::{address, files, is_loopback, limit, rule, server};
 
 const MAX_FILE_MIB: u64 = 4;
 
@@ -61,6 +61,12 @@ pub struct Config {
     #[serde(deserialize_with = "section")]
     #[schemars(extend("nullable" = true))]
     pub rules: Vec<Rule>,
+    /// Caps on what calls add up to.
+    #[serde(deserialize_with = "section")]
+    #[schemars(extend("nullable" = true))]
+    pub limits: Vec<Limit>,
+    #[serde(deserialize_with = "section")]
+    pub holds: Holds,
     #[serde(skip)]
     pub(crate) folder: PathBuf,
     #[serde(skip)]
@@ -168,6 +174,8 @@ impl Config {
             identity: Identity::default(),
             servers: IndexMap::new(),
             rules: Vec::new(),
+            limits: Vec::new(),
+            holds: Holds::default(),
             folder: PathBuf::new(),
             source: Arc::default(),
         }
@@ -188,6 +196,7 @@ impl Config {
         self.identity.settle(at.at("identity"), &self.folder, &self.public_url, report);
         server::settle_all(&mut self.servers, at.at("servers"), &self.folder, report);
         rule::check_all(&self.rules, at.at("rules"), report);
+        limit::check_all(&self.limits, at.at("limits"), report);
     }
 
     fn settle_paths(&mut self, at: &Outline, report: &mut Report) {

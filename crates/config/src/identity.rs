@@ -30,6 +30,19 @@ pub struct Identity {
     #[serde(deserialize_with = "section")]
     #[schemars(extend("nullable" = true))]
     pub advertise: Vec<String>,
+    /// What is believed of particular clients, by client id.
+    #[serde(deserialize_with = "section")]
+    #[schemars(extend("nullable" = true))]
+    pub clients: IndexMap<String, Client>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Client {
+    /// The `iss` of its tokens. Default: any, which is safe only while all issuers are yours.
+    pub issuer: Option<String>,
+    /// It puts every elicitation to its user, so an `accept` confirms a hold. Default: false.
+    pub confirms: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]

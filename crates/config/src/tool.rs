@@ -41,6 +41,22 @@ pub struct ToolSettings {
     pub undeclared_arguments: Option<Undeclared>,
     /// A handle that works only for the caller it was given to.
     pub handle: Option<Handle>,
+    /// Values to look up before deciding, which rules and limits see as `facts.NAME`.
+    pub facts: IndexMap<String, Fact>,
+    /// One line for the person who answers a hold, with CEL expressions in braces.
+    pub summary: Option<Located<String>>,
+    /// Whether a call can be undone, for the person who answers a hold.
+    pub reversible: Option<bool>,
+}
+
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Fact {
+    /// A trusted `read` tool of this server, or `server.tool`.
+    pub tool: Located<String>,
+    /// Its arguments, each a CEL expression.
+    #[serde(default)]
+    pub args: IndexMap<String, Located<String>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
@@ -73,6 +89,9 @@ impl ToolSettings {
             schema: self.schema.into_iter().chain(top.schema.clone()).collect(),
             undeclared_arguments: top.undeclared_arguments.or(self.undeclared_arguments),
             handle,
+            facts: self.facts.into_iter().chain(top.facts.clone()).collect(),
+            summary: top.summary.clone().or(self.summary),
+            reversible: top.reversible.or(self.reversible),
         }
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use http::HeaderMap;
 use http::header::AUTHORIZATION;
-use policy::{Action, Allowed, Item, Occasion};
+use policy::{Action, Allowed, Caller, Checked, Item, Occasion, Uri};
 use upstream::{Owner, Server};
 use wire::{Capabilities, Digest, LogLevel, Message, Method, Node, Reason, Refusal, Revision};
 
@@ -53,9 +53,25 @@ impl Client {
             let refusal = refusal.remedy(challenge.to_str().unwrap_or("Bearer").to_owned());
             Refusal { detail: rejection.detail().map(str::to_owned), ..refusal }
         })?;
+        Self::of(shared, state, caller, path, headers)
+    }
+
+    /// Refuses a caller that has been revoked.
+    pub fn of(
+        shared: &Arc<Shared>,
+        state: Arc<State>,
+        caller: Arc<Caller>,
+        path: Arc<str>,
+        headers: HeaderMap,
+    ) -> Result<Self, Refusal> {
+        let revoked = |refusal: Refusal| {
+            refusal
+                .detail(format!("the subject is {}", caller.subject))
+                .remedy(r#"Bearer error="invalid_token""#.into())
+        };
         Ok(Self {
             shared: shared.clone(),
-            principal: state.principal(caller),
+            principal: state.principal(caller.clone()).map_err(revoked)?,
             state,
             path,
             headers,
@@ -73,6 +89,13 @@ impl Client {
         let fresh =
             Self::identify(&self.shared, state, self.path.clone(), self.headers.clone()).await?;
         Ok(Self { state: fresh.state, principal: fresh.principal, ..self.clone() })
+    }
+
+    /// As [`Client::again`], for work that the token has already been admitted to.
+    pub fn under_current_state(&self) -> Result<Self, Refusal> {
+        let state = self.shared.state.load_full();
+        let principal = state.principal(self.principal.caller.clone())?;
+        Ok(Self { state, principal, ..self.clone() })
     }
 
     pub fn is_current(&self) -> bool {
@@ -109,12 +132,39 @@ impl Client {
         Owner { user: self.principal.user_key, caller: self.principal.key, capabilities }
     }
 
-    pub fn decide(&self, action: &Action, params: Option<Node>) -> Result<Allowed, Refusal> {
-        self.state.policy.decide(&self.principal, action, params, self.occasion())
+    pub fn validate(&self, action: &Action, params: Option<Node>) -> Result<Checked, Refusal> {
+        self.state.policy.validate(&self.principal, action, params, self.occasion())
     }
 
+    pub fn next_lookup(&self, checked: &Checked) -> Option<Result<Allowed, String>> {
+        self.state.policy.next_lookup(&self.principal, checked, self.occasion())
+    }
+
+    pub fn decide(&self, checked: Checked) -> Result<Allowed, Refusal> {
+        self.state.policy.decide(&self.principal, checked, self.occasion())
+    }
+
+    pub fn summary(&self, checked: &Checked) -> Option<String> {
+        checked.summary(&self.principal, self.occasion())
+    }
+
+    /// Whether the action could go ahead without a person, or why not at all.
+    pub fn foresee(&self, action: &Action, params: Option<Node>) -> Result<bool, Refusal> {
+        self.state.policy.foresee(&self.principal, action, params, self.occasion())
+    }
+
+    /// Whether the caller may be given a resource's content unasked.
     pub fn may_read(&self, server: &Arc<policy::Server>, uri: &str) -> bool {
-        self.state.policy.may_read(&self.principal, server, uri, self.occasion())
+        self.foresee_read(server, uri) == Some(true)
+    }
+
+    /// Whether the caller may be told that a resource exists.
+    pub fn may_know(&self, server: &Arc<policy::Server>, uri: &str) -> bool {
+        self.foresee_read(server, uri).is_some()
+    }
+
+    pub fn hold_seconds(&self) -> i64 {
+        self.state.policy.config.holds.expire.as_secs().max(1).cast_signed()
     }
 
     /// A server's URI as this endpoint writes it.
@@ -123,6 +173,10 @@ impl Client {
             Some(_) => uri.to_owned(),
             None => policy::names::exposed_uri(&server.name, uri),
         }
+    }
+
+    fn foresee_read(&self, server: &Arc<policy::Server>, uri: &str) -> Option<bool> {
+        self.foresee(&Action::Read(server.clone(), Uri::parse(uri).ok()?), None).ok()
     }
 
     fn occasion(&self) -> Occasion<'_> {

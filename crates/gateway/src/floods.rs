@@ -5,9 +5,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use store::{Durability, Store};
-use wire::{Object, Reason};
-
-use crate::record::{new_call_id, timestamp};
+use wire::Reason;
 
 const WINDOW: Duration = Duration::from_secs(10);
 const STORED_SINGLY: u64 = 20;
@@ -34,11 +32,8 @@ impl Floods {
     pub fn flush(&self, store: &Store) {
         let counts = std::mem::take(&mut *self.0.lock());
         for (reason, count) in counts.into_iter().filter(|(_, count)| *count > STORED_SINGLY) {
-            let call = new_call_id();
-            let record = Object::new()
-                .str("call", &call)
-                .str("time", &timestamp())
-                .str("kind", "flood")
+            let call = store::new_id();
+            let record = store::new_record(&call, "flood")
                 .str("verdict", "denied")
                 .str("reason", reason.as_str())
                 .literal("count", count - STORED_SINGLY);

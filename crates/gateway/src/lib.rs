@@ -9,7 +9,9 @@ mod dispatch;
 mod envelope;
 mod floods;
 mod greeting;
+mod handle;
 mod http;
+mod keeper;
 mod listing;
 mod record;
 mod reload;
@@ -20,8 +22,14 @@ mod state;
 mod stream;
 mod waiting;
 
+pub use handle::{Handle, Pages, Response};
 pub use run::{Gateway, StartError};
 pub use state::{load_policy, local_issuer};
+
+/// The page on which a person answers a hold.
+pub fn hold_url(config: &config::Config, id: &str) -> String {
+    format!("{}/holds/{id}", config.public_url)
+}
 
 /// Seconds since the epoch.
 pub fn now() -> i64 {

@@ -98,7 +98,7 @@ async fn resources_of(
         let entries =
             result.and_then(|result| result.get("resources")).into_iter().flat_map(Node::items);
         texts.extend(entries.filter_map(|entry| {
-            let uri = entry.get_str("uri").filter(|uri| client.may_read(server, uri))?;
+            let uri = entry.get_str("uri").filter(|uri| client.may_know(server, uri))?;
             let mut patch = Patch::new();
             patch.set(entry, "uri", quote(&client.exposed_uri(server, &uri)));
             Some(patch.render(entry))

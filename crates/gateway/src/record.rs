@@ -3,9 +3,8 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use chrono::{SecondsFormat, Utc};
-use policy::{Allowed, Item};
-use store::{Durability, Store, StoreError};
+use policy::{Allowed, Checked, Item, Need};
+use store::{Durability, Hold, Store, StoreError};
 use wire::text::excerpt;
 use wire::{Array, Digest, Message, Method, Node, Object, Reason, Refusal, Revision, words};
 
@@ -21,6 +20,7 @@ const BYTES_PER_TOKEN: usize = 4;
 words! {
     Outcome {
         NotRun = "not_run",
+        Pending = "pending",
         Unknown = "unknown",
         Cancelled = "cancelled",
         Ok = "ok",
@@ -36,6 +36,9 @@ words! {
 pub(crate) struct Record {
     pub call: String,
     pub round: u32,
+    pub hold: Option<String>,
+    /// For a look-up, the call that needs the fact.
+    pub fact_for: Option<String>,
     pub outcome: Outcome,
     pub upstream_id: Option<u64>,
     /// Whether the decision has a record of its own.
@@ -60,8 +63,10 @@ pub(crate) struct Record {
 impl Record {
     pub fn new(state: Arc<State>, endpoint: Arc<str>) -> Self {
         Self {
-            call: new_call_id(),
+            call: store::new_id(),
             round: 0,
+            hold: None,
+            fact_for: None,
             outcome: Outcome::NotRun,
             upstream_id: None,
             decided: false,
@@ -100,7 +105,7 @@ impl Record {
         self.method = self.method.or_else(|| Method::parse(&message.method()?));
         let name = self.method.and_then(Method::name_parameter).filter(|key| *key != "taskId");
         self.name = name.and_then(|key| message.param(key)?.as_str()).map(|n| excerpt(&n, 256));
-        if self.rules.is_none() {
+        if self.arguments.is_none() {
             self.set_arguments(message.param("arguments"));
         }
     }
@@ -109,10 +114,17 @@ impl Record {
         self.item = Some(item);
     }
 
+    pub fn checked(&mut self, checked: &Checked) {
+        self.set_arguments(checked.arguments());
+    }
+
     pub fn allowed(&mut self, allowed: &Allowed) {
-        self.item = Some(allowed.item().clone());
         self.rules = Some(Array::of_strings(allowed.rules()));
-        self.set_arguments(allowed.arguments());
+    }
+
+    pub fn pending(&mut self, hold: &Hold) {
+        self.outcome = Outcome::Pending;
+        self.rules = Some(Array::of_strings(hold.needs.iter().filter_map(Need::rule)));
     }
 
     pub fn answered(&mut self, response: &Message) {
@@ -157,7 +169,7 @@ impl Record {
             .maybe_raw("result", result)
             .maybe_raw("upstream_id", self.upstream_id.map(|id| id.to_string()));
         let written = store.append(&self.call, body.finish(), Durability::Written);
-        let may_have_run = self.outcome != Outcome::NotRun;
+        let may_have_run = !matches!(self.outcome, Outcome::NotRun | Outcome::Pending);
         async move { written.await.map_err(|error| store_unavailable(&error, may_have_run)) }
     }
 
@@ -181,49 +193,45 @@ impl Record {
             item.map(|item| &item.name).or(self.name.as_ref()).filter(|name| !name.is_empty());
         // A tool's name is pinned; any other is the caller's own text.
         let pinned = item.is_some_and(|item| item.pin.is_some());
-        let allowed = self.rules.is_some()
-            && (self.outcome != Outcome::NotRun || refusal.is_none_or(|r| is_failure(r.reason)));
+        let verdict = match (self.outcome, refusal) {
+            (Outcome::Pending, _) => "held",
+            (Outcome::NotRun, Some(refusal))
+                if self.rules.is_none() || !is_failure(refusal.reason) =>
+            {
+                "denied"
+            }
+            _ => "allowed",
+        };
         let deciding =
             refusal.and_then(|refusal| refusal.rule.as_ref()).map(|r| Array::of_strings([r]));
         let detail = refusal.map(|refusal| refusal.detail.as_ref().unwrap_or(&refusal.message));
-        let record =
-            Object::with_capacity(1024 + self.arguments.as_ref().map_or(0, |(_, a)| a.len()))
-                .str("call", &self.call)
-                .str("time", &timestamp())
-                .str("kind", kind)
-                .maybe_raw("round", (self.round > 0).then(|| self.round.to_string()))
-                .maybe_raw("caller", self.caller.as_ref().map(|caller| &caller.recorded))
-                .maybe_str("protocol", self.revision.map(Revision::as_str))
-                .str("endpoint", &self.endpoint)
-                .maybe_str("method", self.method.map(Method::as_str))
-                .maybe_str("server", item.map(|item| &item.server.name))
-                .maybe_str(
-                    "name",
-                    name.map(|name| if pinned { name.into() } else { secrets.mask(name) }),
-                )
-                .maybe_str("pin", item.and_then(|item| item.pin).map(|pin| pin.hex()))
-                .maybe_str("tier", item.map(|item| item.tier.as_str()))
-                .merge(&self.state.recorded)
-                .maybe_str("trace", self.trace.as_ref());
+        let record = store::new_record(&self.call, kind)
+            .maybe_str("hold", self.hold.as_ref())
+            .maybe_str("fact_for", self.fact_for.as_ref())
+            .maybe_raw("round", (self.round > 0).then(|| self.round.to_string()))
+            .maybe_raw("caller", self.caller.as_ref().map(|caller| &caller.recorded))
+            .maybe_str("protocol", self.revision.map(Revision::as_str))
+            .str("endpoint", &self.endpoint)
+            .maybe_str("method", self.method.map(Method::as_str))
+            .maybe_str("server", item.map(|item| &item.server.name))
+            .maybe_str(
+                "name",
+                name.map(|name| if pinned { name.into() } else { secrets.mask(name) }),
+            )
+            .maybe_str("pin", item.and_then(|item| item.pin).map(|pin| pin.hex()))
+            .maybe_str("tier", item.map(|item| item.tier.as_str()))
+            .merge(&self.state.recorded)
+            .maybe_str("trace", self.trace.as_ref());
         let record = match self.arguments.as_ref().filter(|_| kind != "outcome") {
             Some((key, json)) => record.raw(key, json),
             None => record,
         };
         record
-            .str("verdict", if allowed { "allowed" } else { "denied" })
+            .str("verdict", verdict)
             .maybe_raw("rules", deciding.as_ref().or(self.rules.as_ref()))
             .maybe_str("reason", refusal.map(|refusal| refusal.reason.as_str()))
             .maybe_str("detail", detail.map(|detail| excerpt(&secrets.mask(detail), 2000)))
     }
-}
-
-/// Sorts by time, then at random.
-pub(crate) fn new_call_id() -> String {
-    format!("{:011x}{:015x}", Utc::now().timestamp_millis(), rand::random::<u64>() >> 4)
-}
-
-pub(crate) fn timestamp() -> String {
-    Utc::now().to_rfc3339_opts(SecondsFormat::Millis, true)
 }
 
 pub(crate) fn store_unavailable(error: &StoreError, may_have_run: bool) -> Refusal {

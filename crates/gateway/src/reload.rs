@@ -15,7 +15,7 @@ use wire::{Digest, Section};
 
 use crate::StartError;
 use crate::run::Shared;
-use crate::state::{State, load_policy};
+use crate::state::{Files, State, load_policy};
 
 /// Polled, because editors and Kubernetes replace files in ways that watches lose track of.
 const POLL: Duration = Duration::from_millis(150);
@@ -82,7 +82,7 @@ fn reload(shared: &Shared) -> Stamps {
     let (policy, stamps) = Stamps::around(path, || load_policy(path));
     let new = policy.map_err(StartError::from).and_then(|policy| {
         check_reloadable(&old.policy.config, &policy.config)?;
-        State::new(policy, &shared.key, &shared.notices, Some(&old))
+        Files::new(policy, &shared.key, &shared.notices, Some(&old))
     });
     match new {
         Ok(new) => {
@@ -91,7 +91,8 @@ fn reload(shared: &Shared) -> Stamps {
                     shared.tasks.spawn(server.clone().retire(RETIREMENT));
                 }
             }
-            shared.state.store(Arc::new(new));
+            let files = Arc::new(new);
+            shared.state.rcu(|state| State::new(files.clone(), state.revoked.clone()));
             shared.reloaded.send_replace(());
             tracing::info!("reloaded {}", path.display());
         }

@@ -56,26 +56,43 @@ impl Reply {
         Self::ok(message::result(request.id(), &result.finish()))
     }
 
-    pub fn refusal(refusal: &Refusal, call: Option<&str>, asked: Asked) -> Self {
-        let modern = asked.client.is_none_or(Client::is_modern);
-        let (status, code) = wording(refusal.reason, modern);
-        let decision = Object::new()
-            .str("outcome", if is_failure(refusal.reason) { "failed" } else { "denied" })
+    /// The value of `countersign/decision`.
+    pub fn decision(refusal: &Refusal, call: Option<&str>, asked: Asked) -> String {
+        let outcome = match refusal.reason {
+            Reason::NeedsPerson if refusal.hold.is_some() => "pending",
+            reason if is_failure(reason) => "failed",
+            _ => "denied",
+        };
+        let page = |(id, client): (&str, &Client)| crate::hold_url(&client.state.policy.config, id);
+        Object::new()
+            .str("outcome", outcome)
             .str("reason", refusal.reason.as_str())
             .maybe_str("call", call)
             .maybe_str("rule", refusal.rule.as_ref())
-            .finish();
+            .maybe_str("hold", refusal.hold.as_ref())
+            .maybe_str("url", refusal.hold.as_deref().zip(asked.client).map(page))
+            .finish()
+    }
+
+    pub fn refusing_result(refusal: &Refusal, decision: &str, modern: bool) -> String {
+        let meta = if modern { server_info() } else { Object::new() };
+        Object::new()
+            .raw("content", &Array::of([text_block(&refusal.message)]))
+            .literal("isError", true)
+            .maybe_str("resultType", modern.then_some("complete"))
+            .raw("_meta", &meta.raw(meta::DECISION, decision).finish())
+            .finish()
+    }
+
+    pub fn refusal(refusal: &Refusal, call: Option<&str>, asked: Asked) -> Self {
+        let modern = asked.client.is_none_or(Client::is_modern);
+        let (status, code) = wording(refusal.reason, modern);
+        let decision = Self::decision(refusal, call, asked);
         let remedy = refusal.remedy.as_deref().unwrap_or_default();
         let body = match (code, asked) {
             // The model reads a tool's result; many hosts hide errors from it.
             (None, Asked { method: Some(Method::CallTool), id: Some(id), .. }) => {
-                let meta = if modern { server_info() } else { Object::new() };
-                let result = Object::new()
-                    .raw("content", &Array::of([text_block(&refusal.message)]))
-                    .literal("isError", true)
-                    .maybe_str("resultType", modern.then_some("complete"))
-                    .raw("_meta", &meta.raw(meta::DECISION, &decision).finish());
-                message::result(id, &result.finish())
+                message::result(id, &Self::refusing_result(refusal, &decision, modern))
             }
             _ => {
                 let general =
@@ -124,6 +141,10 @@ impl Outlet {
         drop(self.frames.send(Frame::Final(reply)).await);
     }
 
+    pub fn is_closed(&self) -> bool {
+        self.frames.is_closed()
+    }
+
     /// Resolves when the client has gone.
     pub async fn closed(&self) {
         self.frames.closed().await;
@@ -148,7 +169,9 @@ pub(crate) fn is_failure(reason: Reason) -> bool {
 fn wording(reason: Reason, modern: bool) -> (StatusCode, Option<i64>) {
     use Reason::*;
     let (status, code) = match reason {
-        NoToken | BadToken | WrongIssuer | WrongAudience | Expired => (401, code::REFUSED),
+        NoToken | BadToken | WrongIssuer | WrongAudience | Expired | RevokedCaller => {
+            (401, code::REFUSED)
+        }
         ForeignOrigin | ForeignHost | MissingScope => (403, code::REFUSED),
         IssuerUnavailable => (503, code::INTERNAL),
         UnknownEndpoint | UnknownSession => (404, code::INVALID_REQUEST),
@@ -167,9 +190,10 @@ fn wording(reason: Reason, modern: bool) -> (StatusCode, Option<i64>) {
             (200, code::INVALID_PARAMS)
         }
         MissingCapability | Drifted | InvalidArguments | BoundArgument | ForeignHandle
-        | DeniedByRule | NotAllowed | RuleError | NeedsPerson | KeyReused | StoreUnavailable
-        | QuestionRefused | ServerUnavailable | Busy | Timeout | ServerFailed | BadReply
-        | OutcomeUnknown | Cancelled => return (StatusCode::OK, None),
+        | DeniedByRule | NotAllowed | RuleError | NeedsPerson | Revoked | OverLimit | Rejected
+        | HoldExpired | HoldCancelled | KeyReused | StoreUnavailable | QuestionRefused
+        | ServerUnavailable | Busy | Timeout | ServerFailed | BadReply | OutcomeUnknown
+        | Cancelled => return (StatusCode::OK, None),
     };
     (StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR), Some(code))
 }

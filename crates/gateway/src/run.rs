@@ -18,10 +18,12 @@ use upstream::Notice;
 
 use crate::call::{Parking, Turns};
 use crate::floods::Floods;
+use crate::keeper::{self, Keeper};
 use crate::reload::Stamps;
 use crate::session::Sessions;
-use crate::state::{State, load_policy};
+use crate::state::{Files, State, load_policy};
 use crate::waiting::Waiting;
+use crate::{Handle, Pages};
 
 /// For calls in flight when the gateway is told to stop.
 const DRAIN: Duration = Duration::from_secs(10);
@@ -64,6 +66,7 @@ pub(crate) struct Shared {
     pub parking: Parking,
     pub turns: Turns,
     pub floods: Floods,
+    pub keeper: Keeper,
     /// Ends streams and idle connections.
     pub stopping: CancellationToken,
     /// Ends the calls that outlast the drain.
@@ -85,7 +88,8 @@ impl Gateway {
         store.claim()?;
         let address = config.listen;
         let notices = broadcast::Sender::new(QUEUED_NOTICES);
-        let state = State::new(policy, &key, &notices, None)?;
+        let files = Files::new(policy, &key, &notices, None)?;
+        let state = State::new(files.into(), keeper::revocations(&store).await?);
         let listener = TcpListener::bind(address).await;
         let listener = listener.map_err(|error| StartError::Listen(address, error))?;
         let shared = Shared {
@@ -101,6 +105,7 @@ impl Gateway {
             parking: Parking::default(),
             turns: Turns::default(),
             floods: Floods::default(),
+            keeper: Keeper::default(),
             stopping: CancellationToken::new(),
             stopped: CancellationToken::new(),
             tasks: TaskTracker::new(),
@@ -113,11 +118,16 @@ impl Gateway {
         format!("{}/mcp", self.shared.state.load().policy.config.public_url)
     }
 
+    pub fn handle(&self) -> Handle {
+        Handle(self.shared.clone())
+    }
+
     /// Serves until `stop`, then lets calls finish, ends every server and seals the record.
-    pub async fn run(self, stop: impl Future<Output = ()>) {
+    pub async fn run(self, pages: Pages, stop: impl Future<Output = ()>) {
         let Self { shared, listener, stamps } = self;
         tokio::select! {
-            () = crate::http::accept(listener, &shared) => {}
+            () = crate::http::accept(listener, &shared, pages) => {}
+            () = keeper::keep(&shared) => {}
             () = crate::reload::follow_files(&shared, stamps) => {}
             () = crate::reload::report_drift(&shared) => {}
             () = shared.floods.keep_counting(&shared.store) => {}

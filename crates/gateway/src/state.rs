@@ -1,4 +1,4 @@
-//! Everything that follows from the two files. Each request sees one state.
+//! Everything that follows from the two files and the revocations. Each request sees one state.
 
 use std::collections::HashMap;
 use std::ops::Deref;
@@ -8,20 +8,26 @@ use std::sync::Arc;
 use config::{Config, Lock, Problems};
 use identity::{IdentityError, LocalIssuer, Verifier};
 use inspect::Secrets;
-use policy::{Caller, Policy, Subject};
+use policy::{Caller, Policy, Revocations, Subject};
 use quick_cache::sync::Cache;
 use store::Key;
 use tokio::sync::broadcast;
 use tokio_rustls::TlsAcceptor;
 use upstream::{Notice, Server};
-use wire::{Array, Digest, Object};
+use wire::{Array, Digest, Object, Refusal};
 
 use crate::StartError;
 
 const KNOWN_TOKENS: usize = 16_384;
 
 pub(crate) struct State {
-    pub policy: Policy,
+    pub files: Arc<Files>,
+    pub revoked: Arc<Revocations>,
+    principals: Cache<Digest, Arc<Principal>>,
+}
+
+pub(crate) struct Files {
+    pub policy: Arc<Policy>,
     pub verifier: Verifier,
     /// The reviewed ones.
     pub servers: HashMap<String, Arc<Server>>,
@@ -29,7 +35,6 @@ pub(crate) struct State {
     pub tls: Option<TlsAcceptor>,
     /// The members of every record that name these files.
     pub recorded: String,
-    principals: Cache<Digest, Arc<Principal>>,
 }
 
 /// What is worked out once for each token.
@@ -51,7 +56,7 @@ pub fn local_issuer(config: &Config, key: &Key) -> Result<LocalIssuer, IdentityE
     LocalIssuer::new(&config.public_url, key.derive("access tokens"))
 }
 
-impl State {
+impl Files {
     /// Servers whose entry is unchanged keep their processes and sessions from `previous`.
     pub fn new(
         policy: Policy,
@@ -83,33 +88,50 @@ impl State {
                 .str("policy", policy.digest.hex().as_ref())
                 .finish(),
             secrets: Secrets::new(&held),
-            principals: Cache::new(KNOWN_TOKENS),
-            policy,
+            policy: Arc::new(policy),
             verifier,
             servers,
             tls,
         })
     }
+}
 
-    pub fn principal(&self, caller: Arc<Caller>) -> Arc<Principal> {
+impl State {
+    pub fn new(files: Arc<Files>, revoked: Arc<Revocations>) -> Self {
+        Self { files, revoked, principals: Cache::new(KNOWN_TOKENS) }
+    }
+
+    pub fn principal(&self, caller: Arc<Caller>) -> Result<Arc<Principal>, Refusal> {
         let same = |known: &Arc<Principal>| Arc::ptr_eq(&known.caller, &caller);
         if let Some(known) = self.principals.get(&caller.token).filter(same) {
-            return known;
+            return Ok(known);
         }
+        self.revoked.check_caller(&caller)?;
         let recorded = Object::new()
             .str("issuer", &caller.issuer)
             .str("subject", &caller.subject)
             .maybe_str("tenant", caller.tenant.as_ref())
             .maybe_str("client", caller.client.as_ref())
+            .maybe_str("token_id", caller.token_id())
             .str("audience", &caller.audience)
             .raw("roles", &Array::of_strings(&caller.roles))
             .raw("scopes", &Array::of_strings(&caller.scopes))
             .finish();
         let token = caller.token;
-        let principal =
-            Arc::new(Principal { subject: Subject::new(&self.policy, caller), recorded });
+        let principal = Arc::new(Principal {
+            subject: Subject::new(&self.policy, caller, self.revoked.clone()),
+            recorded,
+        });
         self.principals.insert(token, principal.clone());
-        principal
+        Ok(principal)
+    }
+}
+
+impl Deref for State {
+    type Target = Files;
+
+    fn deref(&self) -> &Files {
+        &self.files
     }
 }
 

@@ -13,7 +13,7 @@ mod verifier;
 
 pub use error::{IdentityError, Rejection};
 pub use local::{Grant, LocalIssuer};
-pub use verifier::Verifier;
+pub use verifier::{ANONYMOUS, Verifier};
 
 #[cfg(test)]
 mod tests;

@@ -16,6 +16,8 @@ use crate::local::LocalIssuer;
 use crate::provider::Provider;
 use crate::resource::{Reach, Resource};
 
+/// The anonymous caller's issuer. Not a URL, so no issuer can speak for that caller.
+pub const ANONYMOUS: &str = "anonymous";
 /// How many seconds an issuer's clock may run ahead of ours.
 const NOT_BEFORE_LEEWAY: i64 = 60;
 /// The cache is bounded by the size of its tokens: 32,768 small ones, or 10,000 of 3 KiB.
@@ -232,8 +234,7 @@ impl Weighter<Box<[u8]>, Arc<Verified>> for ByTokenSize {
 
 fn anonymous(user: &config::Anonymous, resource: &Resource) -> Caller {
     Caller {
-        // Not a URL, so no issuer can speak for this caller.
-        issuer: "anonymous".into(),
+        issuer: ANONYMOUS.into(),
         subject: user.user.clone(),
         tenant: user.tenant.clone(),
         client: None,

@@ -8,6 +8,7 @@ use wire::text::{excerpt, fold_case};
 use wire::{Json, Kind, Node, Object, Reason, Refusal, Section};
 
 use crate::expression::{Expression, Scope, Sees, Template};
+use crate::facts::Fact;
 use crate::schema::Schema;
 use crate::scopes::is_scope;
 use crate::{Item, Subject};
@@ -17,6 +18,8 @@ use crate::{Item, Subject};
 pub(crate) struct Restrictions {
     pub bind: Vec<(String, Arc<Expression>)>,
     pub scopes: Vec<Arc<Template>>,
+    pub facts: Vec<Fact>,
+    pub summary: Option<Arc<Template>>,
     schemas: Vec<Arc<Schema>>,
     allow_undeclared: bool,
 }
@@ -26,6 +29,8 @@ pub(crate) struct Restrictions {
 pub(crate) struct Compiled {
     bind: HashMap<String, Arc<Expression>>,
     pub scopes: HashMap<String, Arc<Template>>,
+    pub summaries: HashMap<String, Arc<Template>>,
+    pub fact_arguments: HashMap<String, Arc<Expression>>,
     schemas: HashMap<serde_json::Value, Arc<Schema>>,
 }
 
@@ -46,7 +51,17 @@ impl Compiled {
                 faults.extend(add(&mut all.bind, value, |s| Expression::compile(s, Sees::Caller)));
             }
             for scope in &tool.scopes {
-                faults.extend(add(&mut all.scopes, scope, |source| Template::compile(source)));
+                faults.extend(add(&mut all.scopes, scope, |s| Template::compile(s, Sees::Call)));
+            }
+            if let Some(summary) = &tool.summary {
+                faults.extend(add(&mut all.summaries, summary, |s| {
+                    Template::compile(s, Sees::Facts)
+                }));
+            }
+            for value in tool.facts.values().flat_map(|fact| fact.args.values()) {
+                faults.extend(add(&mut all.fact_arguments, value, |s| {
+                    Expression::compile(s, Sees::Facts)
+                }));
             }
             for schema in &tool.schema {
                 faults.extend(add(&mut all.schemas, schema, Schema::of_operator));
@@ -58,11 +73,24 @@ impl Compiled {
 
     /// What failed to compile is left out; it has already failed the whole load.
     pub fn restrictions(&self, tool: &ToolSettings) -> Restrictions {
-        let bound = |(name, value): (&String, &Located<String>)| {
-            Some((name.clone(), self.bind.get(&value.value)?.clone()))
+        fn named<'a>(
+            sources: impl IntoIterator<Item = (&'a String, &'a Located<String>)>,
+            table: &HashMap<String, Arc<Expression>>,
+        ) -> Vec<(String, Arc<Expression>)> {
+            let compiled = |(name, source): (&String, &Located<String>)| {
+                Some((name.clone(), table.get(&source.value)?.clone()))
+            };
+            sources.into_iter().filter_map(compiled).collect()
+        }
+        let fact = |(name, fact): (&String, &config::Fact)| Fact {
+            name: name.clone(),
+            tool: fact.tool.value.clone(),
+            arguments: named(&fact.args, &self.fact_arguments),
         };
         Restrictions {
-            bind: tool.bind.iter().filter_map(bound).collect(),
+            bind: named(&tool.bind, &self.bind),
+            facts: tool.facts.iter().map(fact).collect(),
+            summary: tool.summary.as_ref().and_then(|s| self.summaries.get(&s.value)).cloned(),
             scopes: tool.scopes.iter().filter_map(|s| self.scopes.get(&s.value)).cloned().collect(),
             schemas: tool
                 .schema
@@ -133,6 +161,11 @@ pub(crate) fn check_scopes<'a>(
             Ok(_) => unnamed = Some("the object's name cannot be part of a scope".to_owned()),
             Err(why) => unnamed = Some(why),
         }
+    }
+    if let Some(name) = needed.iter().find(|name| subject.revoked.covers_scope(name)) {
+        let message =
+            format!("The scope `{name}` has been revoked by the operator; tell the user.");
+        return Err(Refusal::new(Reason::Revoked, message));
     }
     if !needed.iter().all(|name| subject.scopes.cover(name)) {
         let needed = needed.join(" ");

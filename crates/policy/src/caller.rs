@@ -1,10 +1,11 @@
 //! Who is calling.
 
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use wire::Digest;
 
 /// What a verified token says, and nothing from anywhere else.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Caller {
     pub issuer: String,
     pub subject: String,
@@ -23,6 +24,12 @@ pub struct Caller {
 }
 
 impl Caller {
+    /// What `revoke token` takes: the `jti`, or else [`Caller::token`].
+    pub fn token_id(&self) -> Option<String> {
+        let named = self.claims.get("jti").and_then(Value::as_str).map(str::to_owned);
+        named.or_else(|| self.claims.contains_key("exp").then(|| self.token.to_string()))
+    }
+
     /// The same for every client of one person in one tenant.
     pub fn user_key(&self) -> Digest {
         Digest::of_parts([&self.issuer, &self.subject, self.tenant.as_deref().unwrap_or_default()])

@@ -4,16 +4,17 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use config::{Config, Data, Handle, Lock, Pin, Problems, Tier, ToolSettings, Trust};
+use config::{Config, Data, Effect, Handle, Lock, Pin, Problems, Tier, ToolSettings, Trust};
 use wire::headers::ParamHeader;
 use wire::{Digest, Json, Node, Section};
 
 use crate::arguments::{Compiled, Restrictions};
 use crate::definition::{self, Input, View};
+use crate::limits::Limit;
 use crate::names::{exposed_name, exposed_uri};
 use crate::rules::{self, Rule};
 use crate::schema::Shape;
-use crate::{Subject, Uri, lint};
+use crate::{Revocable, Subject, Uri, lint};
 
 pub struct Policy {
     pub config: Config,
@@ -24,6 +25,7 @@ pub struct Policy {
     /// What `check` should mention although nothing is wrong.
     pub warnings: Vec<String>,
     pub(crate) rules: Vec<Arc<Rule>>,
+    pub(crate) limits: Vec<Arc<Limit>>,
     servers: BTreeMap<String, Arc<Server>>,
     /// In the order of the configuration, then of each server's own list.
     items: Vec<Arc<Item>>,
@@ -57,10 +59,12 @@ pub struct Item {
     pub outbound: bool,
     pub timeout: Duration,
     pub handle: Option<Handle>,
+    pub reversible: Option<bool>,
     /// `None` for a resource, which is content and not a definition.
     pub pin: Option<Digest>,
     pub(crate) definition: Option<Arc<Json>>,
     pub(crate) rules: Vec<Arc<Rule>>,
+    pub(crate) limits: Vec<Arc<Limit>>,
     pub(crate) restrictions: Restrictions,
     withheld: Option<&'static str>,
     // Made on first use, so that a large catalog starts quickly.
@@ -73,6 +77,7 @@ impl Policy {
     pub fn compile(config: Config, lock: &Lock) -> Result<Self, Problems> {
         let mut problems = Vec::new();
         let rules = Rule::compile_all(&config, &mut problems);
+        let limits = Limit::compile_all(&config, &mut problems);
         let compiled = Compiled::all(&config, &mut problems);
         let (mut servers, mut items) = (BTreeMap::new(), Vec::new());
         for (name, settings) in &config.servers {
@@ -82,8 +87,9 @@ impl Policy {
                 Section::ALL.iter().map(move |section| (*section, pinned.section(*section)))
             });
             for (section, pins) in sections {
-                let item =
-                    |(name, pin)| Item::pinned(&server, section, name, pin, &rules, &compiled);
+                let item = |(name, pin)| {
+                    Item::pinned(&server, section, name, pin, &rules, &limits, &compiled)
+                };
                 items.extend(pins.iter().map(item));
             }
             servers.insert(name.clone(), server);
@@ -99,8 +105,17 @@ impl Policy {
             }
         }
         let (digest, catalog_digest) = (config.digest, lock.digest());
-        let mut policy =
-            Self { config, digest, catalog_digest, warnings: vec![], rules, servers, items, index };
+        let mut policy = Self {
+            config,
+            digest,
+            catalog_digest,
+            warnings: vec![],
+            rules,
+            limits,
+            servers,
+            items,
+            index,
+        };
         policy.warnings = lint::run(&policy, &compiled, &mut problems);
         if problems.is_empty() { Ok(policy) } else { Err(Problems(problems)) }
     }
@@ -144,6 +159,7 @@ impl Policy {
                 && endpoint.is_none_or(|only| only == item.server.name)
                 && item.is_granted(subject)
                 && item.withheld().is_none()
+                && subject.revoked.check_item(item).is_ok()
                 && (endpoint.is_some() || !item.is_app_only())
         })
     }
@@ -152,7 +168,8 @@ impl Policy {
     pub fn reaches(&self, server: &Server, subject: &Subject) -> bool {
         let sections = self.index.get(&server.name).into_iter().flat_map(Names::values);
         let mut items = sections.flat_map(HashMap::values);
-        server.grants_resources(subject) || items.any(|item| item.is_granted(subject))
+        !subject.revoked.has(Revocable::Server, &server.name)
+            && (server.grants_resources(subject) || items.any(|item| item.is_granted(subject)))
     }
 }
 
@@ -220,6 +237,8 @@ impl Item {
             outbound: settings.outbound.unwrap_or(true),
             timeout: settings.timeout,
             handle: None,
+            reversible: None,
+            limits: vec![],
             pin: None,
             definition: None,
             rules: vec![],
@@ -237,6 +256,7 @@ impl Item {
         name: &String,
         pin: &Pin,
         rules: &[Arc<Rule>],
+        limits: &[Arc<Limit>],
         compiled: &Compiled,
     ) -> Self {
         let qualified = format!("{}.{name}", server.name);
@@ -261,7 +281,12 @@ impl Item {
                 .unwrap_or(true),
             timeout: settings.timeout.unwrap_or(bare.timeout),
             restrictions: compiled.restrictions(&settings),
+            reversible: settings.reversible,
             handle: settings.handle,
+            limits: (limits.iter())
+                .filter(|limit| section == Section::Tools && limit.covers(&qualified))
+                .cloned()
+                .collect(),
             pin: Some(pin.definition.root().digest()),
             definition: Some(pin.definition.clone()),
             rules: rules.iter().filter(|rule| rule.covers(section, &qualified)).cloned().collect(),
@@ -276,6 +301,19 @@ impl Item {
 
     pub fn is_granted(&self, subject: &Subject) -> bool {
         rules::grant(&self.rules, subject)
+    }
+
+    /// Whether any call of it could wait for a person.
+    pub fn may_be_held(&self) -> bool {
+        let holds = |then| matches!(then, Effect::Confirm | Effect::Approve);
+        self.tier >= Tier::Send
+            || self.rules.iter().any(|rule| holds(rule.source.then))
+            || self.limits.iter().any(|limit| holds(limit.source.then))
+    }
+
+    /// Whether its calls reserve or spend anything that a further round must not spend again.
+    pub fn is_counted(&self) -> bool {
+        self.may_be_held() || !self.limits.is_empty()
     }
 
     /// Why nobody is offered it, if nobody is.

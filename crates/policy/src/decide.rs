@@ -1,14 +1,15 @@
 //! The decision, and the proof that it was made.
 
+use std::ops::Deref;
 use std::sync::Arc;
 
 use config::Tier;
 use wire::text::{excerpt, fold_case};
-use wire::{Json, Method, Node, Object, Reason, Refusal, Section};
+use wire::{Digest, Json, Method, Node, Object, Reason, Refusal, Section};
 
 use crate::expression::Scope;
 use crate::rules::{self, Rule};
-use crate::{Item, Policy, Server, Subject, Uri, arguments};
+use crate::{Charge, Item, Need, Policy, Server, Subject, Uri, arguments};
 
 /// Parameters that MCP defines. The gateway writes these itself, and passes the rest on.
 const KNOWN_PARAMETERS: &[&str] = &[
@@ -56,26 +57,37 @@ pub struct Occasion<'a> {
     pub channel: &'a str,
 }
 
-/// A request that passed every check, in the form in which it will be sent.
+/// A request that was resolved and validated, in the form in which it would be sent.
+pub struct Checked {
+    pub(crate) item: Arc<Item>,
+    pub(crate) method: Method,
+    pub(crate) name: String,
+    pub(crate) arguments: Option<Json>,
+    pub(crate) params: String,
+    pub(crate) facts: Vec<(String, Json)>,
+    /// False for lists, completions and tasks, which have no arguments to judge.
+    pub(crate) acts: bool,
+}
+
+/// A request that no rule refuses. The store turns it into a permit once its needs are answered
+/// and its charges fit.
 pub struct Allowed {
-    item: Arc<Item>,
-    method: Method,
-    name: String,
-    arguments: Option<Json>,
-    params: String,
+    checked: Checked,
     rules: Vec<Arc<Rule>>,
+    needs: Vec<Need>,
+    charges: Vec<Charge>,
 }
 
 impl Policy {
-    /// `params` are the client's own.
-    pub fn decide(
+    /// The resolve and validate steps. `params` are the client's own.
+    pub fn validate(
         &self,
         subject: &Subject,
         action: &Action,
         params: Option<Node>,
         occasion: Occasion,
-    ) -> Result<Allowed, Refusal> {
-        let (item, method) = (action.item(), action.method());
+    ) -> Result<Checked, Refusal> {
+        let item = action.item();
         let param = |key| params.and_then(|params| params.get(key)).filter(|v| !v.is_null());
         item.admit(subject)?;
         let arguments = match action {
@@ -83,15 +95,14 @@ impl Policy {
             Action::Read(_, uri) | Action::Subscribe(_, uri) => Some(uri_argument(uri)?),
             _ => None,
         };
-        let given = arguments.as_ref().map(Json::root);
-        let rules = judge(subject, action, &item, given, occasion)?;
+        let given = arguments.as_ref().map(|given| given.root().raw());
         let name = match action {
             Action::Task { id, .. } => id.clone(),
             _ => item.name.clone(),
         };
-        let own = Object::with_capacity(given.map_or(0, |given| given.raw().len()) + 96);
+        let own = Object::with_capacity(given.map_or(0, str::len) + 96);
         let own = match action {
-            Action::Use(_) => own.str("name", &name).maybe_raw("arguments", given.map(Node::raw)),
+            Action::Use(_) => own.str("name", &name).maybe_raw("arguments", given),
             Action::Read(..) | Action::Subscribe(..) => own.str("uri", &name),
             Action::ListResources { cursor, .. } => own.maybe_str("cursor", cursor.as_ref()),
             Action::Task { .. } => own.str("taskId", &name),
@@ -100,21 +111,56 @@ impl Policy {
                 .maybe_raw("argument", param("argument").map(Node::raw))
                 .maybe_raw("context", param("context").map(Node::raw)),
         };
-        let params = with_unknown_parameters(own, params)?.finish();
-        Ok(Allowed { item, method, name, arguments, params, rules })
+        let checked = Checked {
+            params: with_unknown_parameters(own, params)?.finish(),
+            method: action.method(),
+            acts: matches!(action, Action::Use(_) | Action::Read(..) | Action::Subscribe(..)),
+            facts: vec![],
+            item,
+            name,
+            arguments,
+        };
+        check_scopes_and_arguments(subject, &checked, occasion)?;
+        Ok(checked)
     }
 
-    /// Whether `subject` could read this resource, so may be shown it or its name.
-    pub fn may_read(
+    /// The decide step, once `checked` has all its facts.
+    pub fn decide(
         &self,
         subject: &Subject,
-        server: &Arc<Server>,
-        uri: &str,
+        checked: Checked,
         occasion: Occasion,
-    ) -> bool {
-        Uri::parse(uri).is_ok_and(|uri| {
-            self.decide(subject, &Action::Read(server.clone(), uri), None, occasion).is_ok()
-        })
+    ) -> Result<Allowed, Refusal> {
+        if checked.next_fact().is_some() {
+            return Err(checked.without_facts(subject, "it was not looked up"));
+        }
+        let item = &checked.item;
+        if !checked.acts {
+            let rules = rules::judge(item, subject, None)?;
+            return Ok(Allowed { rules, ..Allowed::unconditionally(checked) });
+        }
+        let scope = Scope::of_call(subject, &checked, occasion);
+        let rules = rules::judge(item, subject, Some(&scope))?;
+        let charges =
+            item.limits.iter().map(|limit| limit.charge(&scope)).collect::<Result<_, _>>()?;
+        drop(scope);
+        Ok(Allowed { needs: rules::needs(item, &rules), rules, charges, checked })
+    }
+
+    /// The decision as far as it can be made without looking anything up.
+    /// Returns whether the call could go ahead without a person.
+    pub fn foresee(
+        &self,
+        subject: &Subject,
+        action: &Action,
+        params: Option<Node>,
+        occasion: Occasion,
+    ) -> Result<bool, Refusal> {
+        let checked = self.validate(subject, action, params, occasion)?;
+        if checked.next_fact().is_some() {
+            return rules::judge(&checked.item, subject, None).map(|_| false);
+        }
+        self.decide(subject, checked, occasion).map(|allowed| allowed.needs.is_empty())
     }
 }
 
@@ -154,7 +200,7 @@ impl Item {
         } else if let Some(why) = self.server.unreviewed {
             return Err(self.drifted().detail(why));
         } else {
-            return Ok(());
+            return subject.revoked.check_item(self);
         };
         Err(Self::unknown(self.section).detail(why))
     }
@@ -179,7 +225,7 @@ impl Item {
     }
 }
 
-impl Allowed {
+impl Checked {
     pub fn item(&self) -> &Arc<Item> {
         &self.item
     }
@@ -202,38 +248,82 @@ impl Allowed {
         &self.params
     }
 
-    pub fn rules(&self) -> impl Iterator<Item = &str> {
-        self.rules.iter().map(|rule| rule.name())
+    /// The same for identical calls of one caller.
+    pub fn identity(&self, subject: &Subject) -> Digest {
+        let arguments = self.arguments().map_or(Digest::of("{}"), Node::digest);
+        let (method, name) = (self.method.as_str(), self.item.qualified());
+        Digest::of_parts([
+            subject.key.as_ref(),
+            method.as_bytes(),
+            name.as_bytes(),
+            arguments.as_ref(),
+        ])
     }
 
     /// Whether sending it can change anything.
     pub fn has_effects(&self) -> bool {
         self.item.tier != Tier::Read && !matches!(self.method, Method::GetTask | Method::Listen)
     }
+
+    /// Whether doing it twice by accident would do harm.
+    pub fn is_risky(&self) -> bool {
+        self.acts && self.item.tier >= Tier::Send
+    }
+
+    pub fn may_be_held(&self) -> bool {
+        self.acts && self.item.may_be_held()
+    }
+
+    /// Whether the store keeps count of it: its limits, its answers and its rounds.
+    pub fn is_counted(&self) -> bool {
+        self.acts && self.item.is_counted()
+    }
+
+    /// The tool's `summary`, if it has one that can be filled in.
+    pub fn summary(&self, subject: &Subject, occasion: Occasion) -> Option<String> {
+        let scope = Scope::of_call(subject, self, occasion);
+        self.item.restrictions.summary.as_ref()?.render(&scope).ok()
+    }
 }
 
-/// Scopes, arguments, rules and tier. Returns the rules that applied.
-fn judge(
+impl Allowed {
+    pub(crate) fn unconditionally(checked: Checked) -> Self {
+        Self { checked, rules: vec![], needs: vec![], charges: vec![] }
+    }
+
+    pub fn rules(&self) -> impl Iterator<Item = &str> {
+        self.rules.iter().map(|rule| rule.name())
+    }
+
+    pub fn needs(&self) -> &[Need] {
+        &self.needs
+    }
+
+    pub fn charges(&self) -> &[Charge] {
+        &self.charges
+    }
+}
+
+impl Deref for Allowed {
+    type Target = Checked;
+
+    fn deref(&self) -> &Checked {
+        &self.checked
+    }
+}
+
+fn check_scopes_and_arguments(
     subject: &Subject,
-    action: &Action,
-    item: &Item,
-    given: Option<Node>,
+    checked: &Checked,
     occasion: Occasion,
-) -> Result<Vec<Arc<Rule>>, Refusal> {
-    let scope = Scope::of_call(subject, item, given, occasion);
-    if !matches!(action, Action::Use(_) | Action::Read(..) | Action::Subscribe(..)) {
-        arguments::check_scopes(item, subject, None)?;
-        return rules::judge(item, subject, None);
-    }
-    let scopes = arguments::check_scopes(item, subject, Some(&scope));
+) -> Result<(), Refusal> {
+    let scope = Scope::of_call(subject, checked, occasion);
+    let scopes = arguments::check_scopes(&checked.item, subject, checked.acts.then_some(&scope));
     // Arguments that name no object to authorize are best explained by the schema.
-    if !scopes.as_ref().is_err_and(|refusal| refusal.reason == Reason::MissingScope) {
-        arguments::check(item, given)?;
+    if checked.acts && scopes.as_ref().err().is_none_or(|r| r.reason == Reason::InvalidArguments) {
+        arguments::check(&checked.item, checked.arguments())?;
     }
-    scopes?;
-    let applying = rules::judge(item, subject, Some(&scope))?;
-    rules::require_no_person(item, &applying)?;
-    Ok(applying)
+    scopes
 }
 
 fn uri_argument(uri: &Uri) -> Result<Json, Refusal> {

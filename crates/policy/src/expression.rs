@@ -14,7 +14,7 @@ use cel::{Context, Env, IdedExpr, Program, RuntimeOptions, Value, extensions};
 use wire::text::excerpt;
 use wire::{Kind, Node};
 
-use crate::{Item, Occasion, Subject};
+use crate::{Checked, Item, Occasion, Subject};
 
 /// Loops over a caller's arguments must end soon.
 const MAX_ITERATIONS: u64 = 200_000;
@@ -39,6 +39,7 @@ pub(crate) type Owned = Box<dyn Val>;
 pub(crate) enum Sees {
     Caller,
     Call,
+    Facts,
 }
 
 impl Sees {
@@ -46,6 +47,7 @@ impl Sees {
         match self {
             Self::Caller => &["user", "client"],
             Self::Call => &["user", "client", "args", "tool", "channel", "now"],
+            Self::Facts => &["user", "client", "args", "facts", "tool", "channel", "now"],
         }
     }
 }
@@ -54,6 +56,8 @@ pub(crate) struct Expression {
     program: Program,
     /// Each chain of fields under `args` that it names.
     pub arguments: Vec<Vec<String>>,
+    /// The facts that it names.
+    pub facts: Vec<String>,
 }
 
 impl Expression {
@@ -65,9 +69,9 @@ impl Expression {
             let first = errors.errors.first().map(|error| excerpt(&error.msg, 200));
             format!("this is not a CEL expression: {}", first.unwrap_or_default())
         })?;
-        let mut names = Names { sees, local: vec![], arguments: vec![] };
+        let mut names = Names { sees, local: vec![], arguments: vec![], facts: vec![] };
         names.visit(program.expression())?;
-        Ok(Self { program, arguments: names.arguments })
+        Ok(Self { program, arguments: names.arguments, facts: names.facts })
     }
 
     pub fn holds(&self, scope: &Scope) -> Result<bool, String> {
@@ -89,6 +93,17 @@ impl Expression {
             }
         }
         write(&self.evaluate(scope)?)
+    }
+
+    /// `None` for a value that is not a whole number that can be added up exactly.
+    pub fn integer(&self, scope: &Scope) -> Result<Option<i64>, String> {
+        const EXACT: f64 = 9_007_199_254_740_992.0;
+        Ok(match self.evaluate(scope)? {
+            Value::Int(number) => Some(number),
+            Value::UInt(number) => number.try_into().ok(),
+            Value::Float(n) if n.fract() == 0.0 && n.abs() < EXACT => Some(n as i64),
+            _ => None,
+        })
     }
 
     fn evaluate(&self, scope: &Scope) -> Result<Value, String> {
@@ -115,11 +130,11 @@ pub(crate) struct Template {
 }
 
 impl Template {
-    pub fn compile(mut source: &str) -> Result<Self, String> {
+    pub fn compile(mut source: &str, sees: Sees) -> Result<Self, String> {
         let mut parts = Vec::new();
         while let Some((text, rest)) = source.split_once('{') {
             let (inner, rest) = rest.split_once('}').ok_or("a `{` has no closing `}`")?;
-            parts.push((text.to_owned(), Some(Expression::compile(inner, Sees::Call)?)));
+            parts.push((text.to_owned(), Some(Expression::compile(inner, sees)?)));
             source = rest;
         }
         parts.push((source.to_owned(), None));
@@ -141,22 +156,18 @@ impl Template {
 /// The variables of one evaluation. Each is converted when first named.
 pub(crate) struct Scope<'a> {
     subject: &'a Subject,
-    call: Option<(&'a Item, Option<Node<'a>>, Occasion<'a>)>,
+    call: Option<(&'a Checked, Occasion<'a>)>,
     args: OnceLock<Box<dyn Val + 'a>>,
+    facts: OnceLock<Box<dyn Val + 'a>>,
 }
 
 impl<'a> Scope<'a> {
     pub fn of_caller(subject: &'a Subject) -> Self {
-        Self { subject, call: None, args: OnceLock::new() }
+        Self { subject, call: None, args: OnceLock::new(), facts: OnceLock::new() }
     }
 
-    pub fn of_call(
-        subject: &'a Subject,
-        item: &'a Item,
-        arguments: Option<Node<'a>>,
-        occasion: Occasion<'a>,
-    ) -> Self {
-        Self { call: Some((item, arguments, occasion)), ..Self::of_caller(subject) }
+    pub fn of_call(subject: &'a Subject, checked: &'a Checked, occasion: Occasion<'a>) -> Self {
+        Self { call: Some((checked, occasion)), ..Self::of_caller(subject) }
     }
 }
 
@@ -166,11 +177,18 @@ impl VariableResolver for Scope<'_> {
         match (variable, self.call) {
             ("user", _) => Some(CowVal::Borrowed(self.subject.user.as_ref())),
             ("client", _) => owned(text(self.subject.caller.client.as_deref().unwrap_or_default())),
-            ("args", Some((_, arguments, _))) => {
-                let convert = || arguments.map_or_else(|| map([]), from_node);
+            ("args", Some((checked, _))) => {
+                let convert = || checked.arguments().map_or_else(|| map([]), from_node);
                 Some(CowVal::Borrowed(self.args.get_or_init(convert).as_ref()))
             }
-            ("tool", Some((item, ..))) => owned(describe(item)),
+            ("facts", Some((checked, _))) => {
+                let each = checked
+                    .facts
+                    .iter()
+                    .map(|(name, json)| (name.as_str().into(), from_node(json.root())));
+                Some(CowVal::Borrowed(self.facts.get_or_init(|| map_of(each)).as_ref()))
+            }
+            ("tool", Some((checked, _))) => owned(describe(&checked.item)),
             ("channel", Some((.., occasion))) => owned(text(occasion.channel)),
             ("now", Some((.., occasion))) => {
                 let time = chrono::DateTime::from_timestamp(occasion.now, 0)?;
@@ -243,6 +261,7 @@ struct Names {
     sees: Sees,
     local: Vec<String>,
     arguments: Vec<Vec<String>>,
+    facts: Vec<String>,
 }
 
 impl Names {
@@ -301,6 +320,10 @@ impl Names {
         let known = match root {
             "args" => {
                 self.arguments.push(fields.into_iter().map(str::to_owned).collect());
+                return Ok(());
+            }
+            "facts" => {
+                self.facts.extend(fields.first().map(|name| name.to_string()));
                 return Ok(());
             }
             "user" => USER_FIELDS,

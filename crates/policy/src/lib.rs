@@ -1,7 +1,7 @@
 //! Decides what a caller may do. No I/O; time is a value.
 //!
-//! [`Policy::compile`] resolves the configuration against the lock once. [`Policy::decide`] then
-//! returns a refusal or an [`Allowed`], which nothing else can build.
+//! [`Policy::compile`] resolves the configuration against the lock once. A call is then
+//! validated, given its facts and decided, which ends in a refusal or an [`Allowed`].
 
 mod arguments;
 mod caller;
@@ -9,8 +9,12 @@ mod catalog;
 mod decide;
 mod definition;
 mod expression;
+mod facts;
+mod limits;
 mod lint;
 pub mod names;
+mod need;
+mod revocations;
 mod rules;
 mod schema;
 mod scopes;
@@ -19,7 +23,10 @@ mod uri;
 
 pub use caller::Caller;
 pub use catalog::{Item, Policy, Server};
-pub use decide::{Action, Allowed, Occasion};
+pub use decide::{Action, Allowed, Checked, Occasion};
 pub use definition::{View, vet};
+pub use limits::Charge;
+pub use need::{ADMIN, APPROVER, AUDITOR, Cause, Need, Person};
+pub use revocations::{Revocable, Revocations};
 pub use subject::Subject;
 pub use uri::{Uri, expand_template, fits_template};

@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
-use config::{Config, Located, Place, Problem, ToolSettings, glob_matches};
+use config::{Located, Place, Problem, ToolSettings, Trust, glob_matches};
 use wire::text::excerpt;
 use wire::{Node, Section};
 
 use crate::arguments::Compiled;
+use crate::expression::Expression;
+use crate::limits::Limit;
 use crate::rules::Rule;
 use crate::{Item, Policy, Server};
 
@@ -18,86 +20,95 @@ pub(crate) fn run(
     compiled: &Compiled,
     problems: &mut Vec<Problem>,
 ) -> Vec<String> {
-    let mut lint = Lint { config: &policy.config, problems, warnings: vec![] };
+    let mut lint = Lint { policy, compiled, problems, warnings: vec![] };
     let mut covered = vec![Vec::new(); policy.rules.len()];
     for item in policy.items() {
         for rule in &item.rules {
-            covered.get_mut(rule.position).into_iter().for_each(|items| items.push(item));
+            covered.get_mut(rule.position).into_iter().for_each(|items| items.push(&**item));
         }
     }
     for (rule, items) in policy.rules.iter().zip(&covered) {
-        lint.rule(policy, rule, items);
+        lint.rule(rule, items);
+    }
+    let tools =
+        || policy.items().iter().map(Arc::as_ref).filter(|item| item.section == Section::Tools);
+    for limit in &policy.limits {
+        let limited = |tool: &&Item| tool.limits.iter().any(|own| Arc::ptr_eq(own, limit));
+        lint.limit(limit, &tools().filter(limited).collect::<Vec<_>>());
     }
     for server in policy.servers_at(None) {
         if let Some(why) = server.unreviewed {
             lint.warnings.push(format!("server {} is not served: {why}", server.name));
             continue;
         }
-        let own =
-            |item: &&Arc<Item>| item.section == Section::Tools && item.server.name == server.name;
-        let tools: Vec<_> = policy.items().iter().filter(own).collect();
+        let own: Vec<_> = tools().filter(|tool| Arc::ptr_eq(&tool.server, server)).collect();
         for (glob, settings) in &server.settings.tools {
-            lint.tool_entry(server, glob, settings, &tools, compiled);
+            lint.tool_entry(server, glob, settings, &own);
         }
     }
     lint.warnings
 }
 
 struct Lint<'a> {
-    config: &'a Config,
+    policy: &'a Policy,
+    compiled: &'a Compiled,
     problems: &'a mut Vec<Problem>,
     warnings: Vec<String>,
 }
 
 impl Lint<'_> {
-    fn rule(&mut self, policy: &Policy, rule: &Rule, items: &[&Arc<Item>]) {
-        let (name, source) = (rule.name(), &rule.source);
-        let on_resources =
-            |server: &Arc<Server>| rule.may_cover_under(&format!("{}.", server.name));
-        let has_resources = policy.servers_at(None).any(on_resources);
+    fn rule(&mut self, rule: &Rule, items: &[&Item]) {
+        let (owner, source) = (format!("rule `{}`", rule.name()), &rule.source);
+        let has_resources = self.prefixes().iter().any(|prefix| rule.may_cover_under(prefix));
         if items.is_empty() && !has_resources {
-            let what = format!("rule `{name}` matches no pinned tool, prompt or resource");
-            return match rule.restricts() {
-                true => self.fail(source.name.place, what, REVIEW),
-                false => self.warnings.push(what),
-            };
+            let what = format!("{owner} matches no pinned tool, prompt or resource");
+            return self.report(rule.restricts(), source.name.place, what);
         }
-        if let (Some(when), Some(place)) = (&rule.when, source.when.as_ref().map(|w| w.place)) {
-            let known = |fields: &[String]| {
-                (has_resources && fields == ["uri"]) || any_has(items.iter().copied(), fields)
-            };
-            if let Some(fields) = when.arguments.iter().find(|fields| !known(fields)) {
-                let what = format!("nothing that rule `{name}` matches has `{}`", path(fields));
-                match rule.restricts() {
-                    true => self.fail(place, what, REVIEW),
-                    false => self.warnings.push(what),
-                }
-            }
+        if let (Some(when), Some(written)) = (&rule.when, &source.when)
+            && let Some(name) = unknown_name(when, items, has_resources)
+        {
+            let what = format!("nothing that {owner} matches has `{name}`");
+            self.report(rule.restricts(), written.place, what);
         }
         if !rule.restricts() {
             return;
         }
-        let servers = || policy.servers_at(None).map(|server| format!("{}.", server.name));
-        let takes_all = |glob: &str| glob == "*" || servers().any(|prefix| glob == prefix + "*");
-        for (section, globs) in
-            [(Section::Tools, &source.tools), (Section::Prompts, &source.prompts)]
-        {
-            for glob in globs.iter().filter(|glob| !takes_all(glob)) {
-                let hit = |item: &&Arc<Item>| {
-                    item.section == section && glob_matches(glob, &item.qualified())
-                };
-                if !items.iter().any(hit) {
-                    let what =
-                        format!("`{}` in rule `{name}` matches no pinned {section}", glob.value);
-                    self.fail(glob.place, what, REVIEW);
-                }
-            }
-        }
+        self.globs(&owner, Section::Tools, &source.tools, items);
+        self.globs(&owner, Section::Prompts, &source.prompts, items);
         for glob in &source.resources {
             let start = glob.split('*').next().unwrap_or_default();
-            if !servers().any(|prefix| start.starts_with(&prefix) || prefix.starts_with(start)) {
-                let what = format!("`{}` in rule `{name}` names no server", glob.value);
-                self.fail(glob.place, what, "write it as server.uri, as in files.file:///etc/*");
+            if !self.prefixes().iter().any(|own| start.starts_with(own) || own.starts_with(start)) {
+                let what = format!("`{}` in {owner} names no server", glob.value);
+                let fix = "write it as server.uri, as in files.file:///etc/*";
+                self.problems.push(self.policy.config.problem(glob.place, what, Some(fix.into())));
+            }
+        }
+    }
+
+    fn limit(&mut self, limit: &Limit, tools: &[&Item]) {
+        let name = &limit.source.name;
+        let owner = format!("limit `{}`", name.value);
+        if tools.is_empty() {
+            return self.report(true, name.place, format!("{owner} matches no pinned tool"));
+        }
+        self.globs(&owner, Section::Tools, &limit.source.tools, tools);
+        if let Some(unknown) = limit.expressions().find_map(|one| unknown_name(one, tools, false)) {
+            self.report(true, name.place, format!("nothing that {owner} matches has `{unknown}`"));
+        }
+    }
+
+    /// Each glob must match something, unless it takes in a whole server and so has no typo.
+    fn globs(&mut self, owner: &str, section: Section, globs: &[Located<String>], items: &[&Item]) {
+        let prefixes = self.prefixes();
+        for glob in globs {
+            let takes_all = glob
+                .strip_suffix('*')
+                .is_some_and(|p| p.is_empty() || prefixes.iter().any(|own| own == p));
+            let hit =
+                |item: &&Item| item.section == section && glob_matches(glob, &item.qualified());
+            if !takes_all && !items.iter().any(hit) {
+                let what = format!("`{}` in {owner} matches no pinned {section}", glob.value);
+                self.report(true, glob.place, what);
             }
         }
     }
@@ -107,67 +118,130 @@ impl Lint<'_> {
         server: &Server,
         glob: &Located<String>,
         entry: &ToolSettings,
-        tools: &[&Arc<Item>],
-        compiled: &Compiled,
+        tools: &[&Item],
     ) {
-        let matched: Vec<_> = tools.iter().filter(|tool| glob_matches(glob, &tool.name)).collect();
-        if matched.is_empty() {
+        let matched: Vec<_> =
+            tools.iter().copied().filter(|t| glob_matches(glob, &t.name)).collect();
+        let Some(first) = matched.first() else {
             let what = format!("`{}` matches no pinned tool of {}", glob.value, server.name);
-            return match glob.value != "*" && could_restrict(server, entry, tools) {
-                true => self.fail(glob.place, what, REVIEW),
-                false => self.warnings.push(what),
-            };
-        }
-        let mut named: Vec<(Place, Vec<String>)> = Vec::new();
-        named.extend(entry.bind.iter().map(|(name, value)| (value.place, vec![name.clone()])));
-        let handle = entry.handle.as_ref().and_then(|handle| handle.argument.clone());
-        named.extend(handle.map(|name| (glob.place, vec![name])));
-        for scope in &entry.scopes {
-            let expressions =
-                compiled.scopes.get(&scope.value).into_iter().flat_map(|t| t.expressions());
-            named.extend(expressions.flat_map(|e| &e.arguments).map(|f| (scope.place, f.clone())));
-        }
+            return self.report(
+                glob.value != "*" && could_restrict(server, entry, tools),
+                glob.place,
+                what,
+            );
+        };
+        let mut arguments: Vec<_> = entry.bind.iter().map(|(name, to)| (to.place, name)).collect();
+        arguments
+            .extend(entry.handle.iter().flat_map(|h| &h.argument).map(|name| (glob.place, name)));
         for schema in &entry.schema {
             let names =
                 schema.get("properties").and_then(|all| all.as_object()).into_iter().flatten();
-            named.extend(names.map(|(name, _)| (schema.place, vec![name.clone()])));
+            arguments.extend(names.map(|(name, _)| (schema.place, name)));
         }
-        for (place, fields) in named {
-            if !any_has(matched.iter().map(|tool| **tool), &fields) {
-                let what = format!("no tool that `{}` matches has `{}`", glob.value, path(&fields));
-                self.fail(place, what, REVIEW);
+        let undeclared =
+            arguments.into_iter().filter(|(_, name)| !any_has(&matched, &[name.to_string()]));
+        let mut unknown: Vec<_> =
+            undeclared.map(|(place, name)| (place, format!("args.{name}"))).collect();
+        for (place, expression) in self.expressions(entry) {
+            unknown.extend(unknown_name(expression, &matched, false).map(|name| (place, name)));
+        }
+        for (place, name) in unknown {
+            self.report(true, place, format!("no tool that `{}` matches has `{name}`", glob.value));
+        }
+        for fact in entry.facts.values() {
+            match self.policy.fact_tool(first, &fact.tool) {
+                Ok(tool) => {
+                    let takes = |name: &String| {
+                        any_has(&[tool], std::slice::from_ref(name)) && !tool.is_bound(name)
+                    };
+                    for (name, value) in fact.args.iter().filter(|(name, _)| !takes(name)) {
+                        self.report(
+                            true,
+                            value.place,
+                            format!("`{}` takes no `{name}`", tool.name),
+                        );
+                    }
+                }
+                Err(why) => {
+                    self.problems.push(self.policy.config.problem(fact.tool.place, why, None))
+                }
             }
         }
     }
 
-    fn fail(&mut self, place: Place, what: String, fix: &str) {
-        self.problems.push(self.config.problem(place, what, Some(fix.to_owned())));
+    fn report(&mut self, fatal: bool, place: Place, what: String) {
+        match fatal {
+            true => {
+                self.problems.push(self.policy.config.problem(place, what, Some(REVIEW.into())))
+            }
+            false => self.warnings.push(what),
+        }
+    }
+
+    fn prefixes(&self) -> Vec<String> {
+        self.policy.servers_at(None).map(|server| format!("{}.", server.name)).collect()
+    }
+}
+
+impl<'a> Lint<'a> {
+    /// Those of an entry's scopes, summary and facts.
+    fn expressions(&self, entry: &ToolSettings) -> Vec<(Place, &'a Expression)> {
+        let compiled = self.compiled;
+        let scopes = entry.scopes.iter().map(|source| (source, &compiled.scopes));
+        let templates =
+            scopes.chain(entry.summary.iter().map(|source| (source, &compiled.summaries)));
+        let mut found = Vec::new();
+        for (source, table) in templates {
+            let inner = table.get(&source.value).into_iter().flat_map(|text| text.expressions());
+            found.extend(inner.map(|expression| (source.place, expression)));
+        }
+        for source in entry.facts.values().flat_map(|fact| fact.args.values()) {
+            found.extend(
+                compiled.fact_arguments.get(&source.value).map(|one| (source.place, &**one)),
+            );
+        }
+        found
     }
 }
 
 /// Whether an entry that matches nothing might have been meant for a tool that now gets off lighter.
-fn could_restrict(server: &Server, entry: &ToolSettings, tools: &[&Arc<Item>]) -> bool {
-    let lighter = |tool: &&Arc<Item>| {
+fn could_restrict(server: &Server, entry: &ToolSettings, tools: &[&Item]) -> bool {
+    let lighter = |tool: &&Item| {
         let has_own_entry = server.settings.tools.iter().any(|(glob, _)| glob.value == tool.name);
         !has_own_entry
             && (entry.tier.is_some_and(|tier| tier > tool.tier)
                 || entry.data.is_some_and(|data| data > tool.data)
-                || (entry.trust == Some(config::Trust::Untrusted)
-                    && entry.trust != Some(tool.trust))
+                || (entry.trust == Some(Trust::Untrusted) && tool.trust == Trust::Trusted)
                 || (entry.outbound == Some(true) && !tool.outbound))
     };
-    !(entry.scopes.is_empty() && entry.bind.is_empty() && entry.schema.is_empty())
+    !(entry.scopes.is_empty()
+        && entry.bind.is_empty()
+        && entry.schema.is_empty()
+        && entry.facts.is_empty())
         || entry.handle.is_some()
         || tools.iter().any(lighter)
 }
 
+/// An argument or a fact that `expression` names and none of `items` has.
+fn unknown_name(expression: &Expression, items: &[&Item], with_resources: bool) -> Option<String> {
+    let known = |fields: &[String]| (with_resources && fields == ["uri"]) || any_has(items, fields);
+    let has_fact = |name: &String| {
+        items.iter().flat_map(|item| &item.restrictions.facts).any(|fact| fact.name == *name)
+    };
+    let argument = expression.arguments.iter().find(|fields| !known(fields));
+    let argument = argument.map(|fields| format!("args.{}", fields.join(".")));
+    let fact =
+        || expression.facts.iter().find(|name| !has_fact(name)).map(|name| format!("facts.{name}"));
+    argument.or_else(fact).map(|name| excerpt(&name, 100))
+}
+
 /// Tools that take anything count only if no tool beside them declares its arguments.
-fn any_has<'a>(mut items: impl Iterator<Item = &'a Arc<Item>> + Clone, fields: &[String]) -> bool {
-    let takes_anything = |item: &Arc<Item>| {
+fn any_has(items: &[&Item], fields: &[String]) -> bool {
+    let takes_anything = |item: &&Item| {
         item.section == Section::Tools && !item.shape().closed && item.shape().properties.is_empty()
     };
-    (items.clone().next().is_some() && items.clone().all(takes_anything))
-        || items.any(|item| has(item, fields))
+    (!items.is_empty() && items.iter().all(takes_anything))
+        || items.iter().any(|item| has(item, fields))
 }
 
 fn has(item: &Item, fields: &[String]) -> bool {
@@ -180,8 +254,4 @@ fn has(item: &Item, fields: &[String]) -> bool {
             .any(|declared| declared.get("name").is_some_and(|name| name.is_str(first))),
         Section::Templates => false,
     }
-}
-
-fn path(fields: &[String]) -> String {
-    excerpt(&format!("args.{}", fields.join(".")), 100)
 }

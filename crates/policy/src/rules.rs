@@ -7,7 +7,7 @@ use wire::{Digest, Reason, Refusal, Section};
 
 use crate::expression::{Expression, Scope, Sees};
 use crate::uri::{Uri, normal_glob};
-use crate::{Item, Subject};
+use crate::{Cause, Item, Need, Subject};
 
 pub(crate) struct Rule {
     pub source: config::Rule,
@@ -30,7 +30,7 @@ impl Rule {
             position,
             policy: config.digest,
             who: condition(&rule.who, Sees::Caller),
-            when: condition(&rule.when, Sees::Call),
+            when: condition(&rule.when, Sees::Facts),
             resources: rule.resources.iter().map(|glob| normal_glob(glob)).collect(),
             source: rule.clone(),
         };
@@ -96,45 +96,43 @@ pub(crate) fn judge(
             (Some(_), None) => Ok(meant && rule.allows()),
             _ => Ok(meant),
         });
-        let applies = applies.map_err(|error| {
-            let message = "A rule could not be evaluated for this call, so it was refused; check \
-                           the arguments, or ask the operator to look at the rule.";
-            Refusal::new(Reason::RuleError, message).rule(rule.name()).detail(error)
-        })?;
-        if applies {
+        if applies.map_err(|error| rule_error(rule.name(), error))? {
             applying.push(rule.clone());
         }
     }
     if let Some(rule) = applying.iter().find(|rule| rule.source.then == Effect::Deny) {
-        let message = format!(
-            "The rule `{}` forbids this call; do not repeat it, and tell the user.",
-            rule.name()
-        );
-        return Err(Refusal::new(Reason::DeniedByRule, message).rule(rule.name()));
+        return Err(denied_by(rule));
     }
-    if !applying.iter().any(|rule| rule.allows()) {
-        let message =
-            "No rule allows this call with these arguments; change them or tell the user.";
-        return Err(Refusal::new(Reason::NotAllowed, message));
-    }
-    Ok(applying)
+    if applying.iter().any(|rule| rule.allows()) { Ok(applying) } else { Err(not_allowed()) }
 }
 
-/// Refuses a call that a rule or its tier reserves for a person.
-pub(crate) fn require_no_person(item: &Item, applying: &[Arc<Rule>]) -> Result<(), Refusal> {
-    let refusal = || {
-        let message = "This call needs a person's consent, which this gateway cannot ask for; tell \
-                       the user, who can do it themselves or have the operator waive it.";
-        Refusal::new(Reason::NeedsPerson, message)
-    };
-    if let Some(rule) = applying.iter().find(|rule| rule.restricts()) {
-        return Err(refusal().rule(rule.name()));
-    }
+/// The people whom the rules and the tier ask for.
+pub(crate) fn needs(item: &Item, applying: &[Arc<Rule>]) -> Vec<Need> {
     let waives = |rule: &Arc<Rule>| {
         rule.source.then == Effect::Waive && rule.source.lifts.contains(&Lift::Tier)
     };
-    if item.tier >= Tier::Send && !applying.iter().any(waives) {
-        return Err(refusal().detail(format!("no rule waives the tier {}", item.tier)));
-    }
-    Ok(())
+    let by_tier = (item.tier >= Tier::Send && !applying.iter().any(waives))
+        .then_some(Need { cause: Cause::Tier(item.tier), by: None });
+    let by_rules = applying.iter().filter(|rule| rule.restricts()).map(|rule| {
+        Need::new(Cause::Rule(rule.name().to_owned()), rule.source.then, rule.source.by.as_ref())
+    });
+    by_rules.chain(by_tier).collect()
+}
+
+pub(crate) fn denied_by(rule: &Rule) -> Refusal {
+    let name = rule.name();
+    let message =
+        format!("The rule `{name}` forbids this call; do not repeat it, and tell the user.");
+    Refusal::new(Reason::DeniedByRule, message).rule(name)
+}
+
+pub(crate) fn not_allowed() -> Refusal {
+    let message = "No rule allows this call with these arguments; change them or tell the user.";
+    Refusal::new(Reason::NotAllowed, message)
+}
+
+pub(crate) fn rule_error(name: &str, error: String) -> Refusal {
+    let message = "A rule could not be evaluated for this call, so it was refused; check the \
+                   arguments, or ask the operator to look at the rule.";
+    Refusal::new(Reason::RuleError, message).rule(name).detail(error)
 }

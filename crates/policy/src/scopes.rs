@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 
 use config::{Identity, glob_matches};
 
+use crate::Revocations;
+
 /// Ends a hierarchy whose patterns feed each other.
 const MAX_IMPLIED: usize = 1024;
 
@@ -16,11 +18,11 @@ pub(crate) struct Scopes {
 impl Scopes {
     /// `admin: [read, "issue.create:*"]` grants every object. `"admin:*": ["issue.create:*"]`
     /// carries the object over.
-    pub fn held(granted: &[String], identity: &Identity) -> Self {
+    pub fn held(granted: &[String], identity: &Identity, revoked: &Revocations) -> Self {
         let mut held = Self { exact: BTreeSet::new(), patterns: vec![] };
         let mut pending = granted.to_vec();
         while let Some(scope) = pending.pop() {
-            if held.exact.contains(&scope) {
+            if held.exact.contains(&scope) || revoked.covers_scope(&scope) {
                 continue;
             }
             let room = held.exact.len() < granted.len() + MAX_IMPLIED;

@@ -8,7 +8,7 @@ use wire::Digest;
 use crate::expression::{self, Owned, Scope, from_value, map_of, text};
 use crate::rules::Rule;
 use crate::scopes::Scopes;
-use crate::{Caller, Policy};
+use crate::{Caller, Policy, Revocations};
 
 const UNTRIED: u8 = 0;
 const ACCEPTED: u8 = 1;
@@ -21,6 +21,7 @@ pub struct Subject {
     pub key: Digest,
     /// [`Caller::user_key`].
     pub user_key: Digest,
+    pub(crate) revoked: Arc<Revocations>,
     pub(crate) scopes: Scopes,
     pub(crate) user: Owned,
     policy: Digest,
@@ -28,8 +29,8 @@ pub struct Subject {
 }
 
 impl Subject {
-    pub fn new(policy: &Policy, caller: Arc<Caller>) -> Self {
-        let scopes = Scopes::held(&caller.scopes, &policy.config.identity);
+    pub fn new(policy: &Policy, caller: Arc<Caller>, revoked: Arc<Revocations>) -> Self {
+        let scopes = Scopes::held(&caller.scopes, &policy.config.identity, &revoked);
         let texts = |all: Vec<String>| expression::list(all.into_iter().map(text));
         let fields = [
             ("id", Some(text(caller.subject.clone()))),
@@ -47,6 +48,7 @@ impl Subject {
             policy: policy.digest,
             verdicts: policy.rules.iter().map(|_| AtomicU8::new(UNTRIED)).collect(),
             scopes,
+            revoked,
             caller,
         }
     }

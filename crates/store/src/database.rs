@@ -18,6 +18,23 @@ const MIGRATIONS: &[&str] = &["
     CREATE TABLE handles (handle TEXT PRIMARY KEY, owner TEXT NOT NULL, created INTEGER NOT NULL);
     CREATE TABLE once (key TEXT PRIMARY KEY, call TEXT NOT NULL, created INTEGER NOT NULL, outcome TEXT);
     CREATE INDEX once_by_age ON once (created);
+    CREATE TABLE changes (topic TEXT PRIMARY KEY, count INTEGER NOT NULL);
+    INSERT INTO changes (topic, count) VALUES ('holds', 0), ('revocations', 0);
+    CREATE TABLE holds (
+        id TEXT PRIMARY KEY, identity TEXT NOT NULL, caller TEXT NOT NULL, tenant TEXT,
+        state TEXT NOT NULL, created INTEGER NOT NULL, expires INTEGER NOT NULL,
+        collected INTEGER NOT NULL, body TEXT NOT NULL, outcome TEXT
+    );
+    CREATE INDEX holds_by_identity ON holds (identity, collected);
+    CREATE INDEX holds_by_state ON holds (state, expires);
+    CREATE INDEX holds_by_age ON holds (created);
+    CREATE TABLE sent (call TEXT PRIMARY KEY, identity TEXT, time INTEGER NOT NULL, round INTEGER NOT NULL, needs TEXT NOT NULL);
+    CREATE INDEX sent_by_identity ON sent (identity, time);
+    CREATE INDEX sent_by_age ON sent (time);
+    CREATE TABLE charges (call TEXT NOT NULL, bucket TEXT NOT NULL, time INTEGER NOT NULL, amount INTEGER NOT NULL, PRIMARY KEY (call, bucket));
+    CREATE INDEX charges_by_bucket ON charges (bucket, time);
+    CREATE TABLE totals (bucket TEXT PRIMARY KEY, since INTEGER NOT NULL, total INTEGER NOT NULL);
+    CREATE TABLE revocations (kind TEXT NOT NULL, name TEXT NOT NULL, person TEXT NOT NULL, time INTEGER NOT NULL, PRIMARY KEY (kind, name));
 "];
 
 /// Commits do not sync: the queue syncs the log for those who need it, while later commits go on.

@@ -66,3 +66,9 @@ impl From<tokio::task::JoinError> for StoreError {
         Self::Stopped
     }
 }
+
+impl From<serde_json::Error> for StoreError {
+    fn from(_: serde_json::Error) -> Self {
+        Self::Damaged("a stored value cannot be read")
+    }
+}

@@ -4,16 +4,21 @@
 
 mod audit;
 mod chain;
+mod changes;
 mod checkpoint;
 mod database;
 mod error;
 mod fault;
 mod folder;
 mod handles;
+mod holds;
 mod key;
+mod limits;
 mod once;
 mod permit;
 mod queue;
+mod revocations;
+mod stamp;
 mod store;
 #[cfg(test)]
 mod tests;
@@ -21,12 +26,16 @@ mod verify;
 mod writer;
 
 pub use audit::{Audit, Order, Record};
+pub use changes::Changes;
 pub use checkpoint::Checkpoints;
 pub use error::StoreError;
 pub use fault::Fault;
+pub use holds::{Answer, Denied, Ending, HeldCall, Hold, HoldState, Outcome};
 pub use key::{Key, Sealer};
 pub use once::Once;
-pub use permit::Permit;
+pub use permit::{Attempt, Clearance, Permit};
 pub use queue::Durability;
+pub use revocations::Revocation;
+pub use stamp::{new_id, new_record};
 pub use store::Store;
 pub use verify::Verification;

@@ -1,27 +1,93 @@
-//! The proof that a call was allowed and that its record is safe.
+//! The last word on a call: its limits, its hold and its record, settled in one transaction.
 
 use std::ops::Deref;
 
-use policy::Allowed;
+use policy::{Allowed, Cause, Need};
+use rusqlite::OptionalExtension;
+use wire::{Digest, Object, Reason, Refusal};
 
-use crate::{Durability, Store, StoreError};
+use crate::holds::{self, HoldState};
+use crate::writer::Transaction;
+use crate::{Durability, Sealer, Store, StoreError, limits, revocations};
 
-/// Owns the final bytes of one request. Only [`Store::permit`] makes one, and sending takes it.
+/// No `holds.expire` and no round outlasts this.
+const REMEMBERED_SECONDS: i64 = 2 * 24 * 60 * 60;
+
+/// Owns the final bytes of one request. Only [`Store::clear`] makes one, and sending takes it.
 pub struct Permit(Allowed);
 
+pub enum Clearance {
+    /// With whether the decision got a record of its own.
+    Granted(Permit, bool),
+    /// It must wait for these answers.
+    Held(Box<Allowed>, Vec<Need>),
+    Refused(Refusal),
+}
+
+/// Which sending of which call this is.
+#[derive(Clone)]
+pub struct Attempt {
+    pub call: String,
+    /// Later rounds share the first one's answers and reservation, and each is cleared only once.
+    pub round: u32,
+    /// [`policy::Checked::identity`], for a call that could be held.
+    pub identity: Option<Digest>,
+    /// The approved hold that it executes.
+    pub hold: Option<String>,
+    pub now: i64,
+    /// For how many seconds an identical risky call is held.
+    pub repeat_window: i64,
+}
+
 impl Store {
-    /// A call with effects has `decision` synced to disk first. A read is recorded once, with its
-    /// outcome, so it only needs a store that works.
-    pub async fn permit(
+    /// A call with effects has `decision` synced to disk first. A plain read is recorded once,
+    /// with its outcome, so it only needs a store that works.
+    pub async fn clear(
         &self,
         allowed: Allowed,
-        call: &str,
+        attempt: Attempt,
         decision: impl FnOnce() -> String,
-    ) -> Result<Permit, StoreError> {
-        if allowed.has_effects() || !self.is_writable() {
-            self.append(call, decision(), Durability::Synced).await?;
+    ) -> Result<Clearance, StoreError> {
+        if allowed.is_counted() || attempt.hold.is_some() {
+            return self.settle(allowed, attempt, decision()).await;
         }
-        Ok(Permit(allowed))
+        let recorded = allowed.has_effects() || !self.is_writable();
+        if recorded {
+            self.append(&attempt.call, decision(), Durability::Synced).await?;
+        }
+        Ok(Clearance::Granted(Permit(allowed), recorded))
+    }
+
+    /// Gives back what a call reserved, because it certainly did not run.
+    pub async fn release(&self, call: &str) -> Result<(), StoreError> {
+        let call = call.to_owned();
+        self.write(Durability::Written, 0, move |transaction| release(transaction, &call)).await
+    }
+
+    fn settle(
+        &self,
+        allowed: Allowed,
+        attempt: Attempt,
+        decision: String,
+    ) -> impl Future<Output = Result<Clearance, StoreError>> + use<> {
+        let (store, bytes) = (self.clone(), decision.len() + allowed.params().len());
+        Box::pin(self.write(Durability::Synced, bytes, move |transaction| {
+            let verdict = match attempt.round {
+                0 => first_round(transaction, &store.0.holds, &allowed, &attempt)?,
+                _ => later_round(transaction, &allowed, &attempt)?,
+            };
+            Ok(match verdict {
+                Verdict::Go(approvers) => {
+                    let approvers =
+                        (!approvers.is_empty()).then(|| wire::Array::of_strings(approvers));
+                    let record = Object::extending(&decision).maybe_raw("approvers", approvers);
+                    transaction.append(&attempt.call, &record.finish())?;
+                    Clearance::Granted(Permit(allowed), true)
+                }
+                Verdict::Wait(needs) => Clearance::Held(allowed.into(), needs),
+                Verdict::Stop(refusal) => Clearance::Refused(refusal),
+            })
+        }))
     }
 }
 
@@ -31,4 +97,99 @@ impl Deref for Permit {
     fn deref(&self) -> &Allowed {
         &self.0
     }
+}
+
+enum Verdict {
+    Go(Vec<String>),
+    Wait(Vec<Need>),
+    Stop(Refusal),
+}
+
+fn first_round(
+    transaction: &mut Transaction,
+    seal: &Sealer,
+    allowed: &Allowed,
+    attempt: &Attempt,
+) -> Result<Verdict, StoreError> {
+    let Attempt { call, now, .. } = attempt;
+    let mut needs = allowed.needs().to_vec();
+    for charge in allowed.charges() {
+        let total = limits::spent(transaction, charge, *now)?.checked_add(charge.amount);
+        match (&charge.need, total) {
+            (_, Some(total)) if total <= charge.max => {}
+            (Some(need), Some(_)) => needs.push(need.clone()),
+            _ => return Ok(Verdict::Stop(charge.refusal())),
+        }
+    }
+    let identity = attempt.identity.filter(|_| allowed.is_risky()).map(|digest| digest.to_string());
+    let latest =
+        "SELECT call FROM sent WHERE identity = ?1 AND time > ?2 ORDER BY time DESC, call DESC";
+    let since = now.saturating_sub(attempt.repeat_window);
+    let earlier =
+        transaction.db.prepare_cached(latest)?.query_row((&identity, since), |row| row.get(0));
+    needs.extend(
+        earlier.optional()?.map(|earlier| Need { cause: Cause::Repeat(earlier), by: None }),
+    );
+
+    let mut approvers = Vec::new();
+    if let Some(id) = &attempt.hold {
+        let hold = holds::load(transaction.db, seal, id)?;
+        let Some(mut hold) =
+            hold.filter(|hold| hold.state == HoldState::Approved && hold.expires > *now)
+        else {
+            let message = "The hold is no longer approved.";
+            return Ok(Verdict::Stop(Refusal::new(Reason::HoldExpired, message)));
+        };
+        // People judge by the facts, so they see the ones that the decision was last made on.
+        (hold.call.facts, hold.call.charges) = (allowed.facts(), allowed.charges().to_vec());
+        let mut standing = Vec::new();
+        for answer in std::mem::take(&mut hold.answers) {
+            if !revocations::is_revoked(transaction.db, &answer.person)? {
+                standing.push(answer);
+            }
+        }
+        hold.answers = standing;
+        if !needs.iter().all(|need| hold.answer_to(need).is_some()) {
+            (hold.state, hold.needs) = (HoldState::Pending, needs.clone());
+            holds::save(transaction, seal, &hold, Some(holds::Event::new("reopened")))?;
+            return Ok(Verdict::Wait(needs));
+        }
+        hold.state = HoldState::Running;
+        approvers = hold.approvers();
+        holds::save(transaction, seal, &hold, None)?;
+    } else if !needs.is_empty() {
+        return Ok(Verdict::Wait(needs));
+    }
+    for charge in allowed.charges() {
+        limits::reserve(transaction, charge, call, *now)?;
+    }
+    transaction.execute("DELETE FROM sent WHERE time < ?1", [now - REMEMBERED_SECONDS])?;
+    transaction.execute(
+        "INSERT INTO sent (call, identity, time, round, needs) VALUES (?1, ?2, ?3, 0, ?4)",
+        (call, identity, now, serde_json::to_string(&needs)?),
+    )?;
+    Ok(Verdict::Go(approvers))
+}
+
+fn later_round(
+    transaction: &Transaction,
+    allowed: &Allowed,
+    attempt: &Attempt,
+) -> Result<Verdict, StoreError> {
+    let advance = "UPDATE sent SET round = ?2 WHERE call = ?1 AND round = ?2 - 1 RETURNING needs";
+    let mut advance = transaction.db.prepare_cached(advance)?;
+    let answered: Option<String> =
+        advance.query_row((&attempt.call, attempt.round), |row| row.get(0)).optional()?;
+    let answered: Option<Vec<Need>> = answered.as_deref().map(serde_json::from_str).transpose()?;
+    if answered.is_some_and(|answered| allowed.needs().iter().all(|need| answered.contains(need))) {
+        return Ok(Verdict::Go(vec![]));
+    }
+    let message =
+        "This round was already used, or the call now needs another answer; start it again.";
+    Ok(Verdict::Stop(Refusal::new(Reason::BadState, message)))
+}
+
+pub(crate) fn release(transaction: &Transaction, call: &str) -> Result<(), StoreError> {
+    limits::give_back(transaction, call)?;
+    transaction.execute("DELETE FROM sent WHERE call = ?1", [call]).map(drop)
 }

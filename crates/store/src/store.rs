@@ -20,6 +20,7 @@ pub struct Store(pub(crate) Arc<Inner>);
 
 pub(crate) struct Inner {
     pub outcomes: Sealer,
+    pub holds: Sealer,
     pub notary: Notary,
     folder: PathBuf,
     queue: Queue,
@@ -35,6 +36,7 @@ impl Store {
         let (notary, sealed) = Notary::resume(&db, Identity::read(&db)?, signer, checkpoints.file)?;
         let store = Self(Arc::new(Inner {
             outcomes: key.sealer("stored outcomes"),
+            holds: key.sealer("holds"),
             notary,
             folder: folder.to_owned(),
             queue: Queue::start(Writer::new(db, sealed), folder.join(folder::WRITE_AHEAD_LOG))?,

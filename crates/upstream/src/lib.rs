@@ -17,4 +17,4 @@ mod transport;
 pub use exchange::{Event, Exchange, Extras, Question};
 pub use failure::Failure;
 pub use offer::{Definition, Fingerprints, Offer};
-pub use server::{Change, Lease, Notice, Owner, Server};
+pub use server::{Change, Health, Lease, Notice, Owner, Server};

@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use wire::{Digest, Json, Node, Object, Revision, Section, code};
+use wire::text::excerpt;
+use wire::{Digest, Json, Node, Object, Revision, Section, code, meta};
 
 use crate::Failure;
 use crate::link::{Link, result_of};
@@ -15,6 +16,8 @@ const MAX_LIST_BYTES: usize = 64 * 1024 * 1024;
 /// Everything that `review` pins.
 pub struct Offer {
     pub revision: Revision,
+    /// As it describes itself. Not pinned.
+    pub version: Option<String>,
     pub capabilities: Option<Json>,
     pub instructions: Option<String>,
     /// In the server's order. A name may repeat.
@@ -62,7 +65,9 @@ impl Offer {
             list(link, *section, &mut definitions).await?;
         }
         let result = greeting.result.root();
+        let info = result.get("serverInfo").or_else(|| result.path(["_meta", meta::SERVER_INFO]));
         Ok(Self {
+            version: info.and_then(|info| info.get_str("version")).map(|text| excerpt(&text, 60)),
             revision: greeting.revision,
             capabilities: result.get("capabilities").filter(|c| c.is_object()).map(Node::to_json),
             instructions: result

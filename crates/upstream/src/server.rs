@@ -13,7 +13,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, broadcast};
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
-use wire::{Capabilities, Digest, Feature, Message};
+use wire::{Capabilities, Digest, Feature, Message, Revision};
 
 use crate::handshake::{Opening, greet};
 use crate::keeper::listen_for_changes;
@@ -50,6 +50,7 @@ struct Pool {
     /// The latest listing on any link.
     latest: Option<Arc<Fingerprints>>,
     outage: Option<Outage>,
+    last_start: Health,
     starting_since: Option<Instant>,
 }
 
@@ -75,6 +76,18 @@ pub struct Lease {
     pub(crate) link: Arc<Link>,
     pub(crate) owner: Owner,
     pub(crate) slot: Option<OwnedSemaphorePermit>,
+}
+
+#[derive(Clone, Default)]
+pub struct Health {
+    /// Running processes or sessions.
+    pub links: usize,
+    pub calls: usize,
+    /// Why its last start failed, if it did.
+    pub outage: Option<String>,
+    pub revision: Option<Revision>,
+    /// What it says that its version is.
+    pub version: Option<String>,
 }
 
 /// Something that a server did on its own.
@@ -194,6 +207,21 @@ impl Server {
         self.pool.lock().latest.clone()
     }
 
+    /// Ends its processes and sessions, with the calls on them. They start again when needed.
+    pub fn disconnect(&self) {
+        self.pool.lock().links().for_each(|link| link.close("it was disconnected"));
+    }
+
+    pub fn health(&self) -> Health {
+        let pool = self.pool.lock();
+        Health {
+            links: pool.links().count(),
+            calls: self.settings.max_calls.saturating_sub(self.calls.available_permits()),
+            outage: pool.outage.as_ref().map(|outage| outage.cause.clone()),
+            ..pool.last_start.clone()
+        }
+    }
+
     /// Lets calls in flight finish, for at most `grace`, then stops.
     pub async fn retire(self: Arc<Self>, grace: Duration) {
         let all = u32::try_from(self.settings.max_calls).unwrap_or(u32::MAX);
@@ -256,6 +284,11 @@ impl Server {
         {
             let mut pool = self.pool.lock();
             pool.outage = None;
+            pool.last_start = Health {
+                revision: Some(offer.revision),
+                version: offer.version.clone(),
+                ..Health::default()
+            };
             pool.links
                 .entry(link.user.filter(|_| !link.is_shared()))
                 .or_default()

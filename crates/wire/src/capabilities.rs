@@ -90,6 +90,10 @@ impl Capabilities {
         self.features & 1 << feature as u8 != 0
     }
 
+    pub fn without(&self, feature: Feature) -> Self {
+        Self { features: self.features & !(1 << feature as u8), ..self.clone() }
+    }
+
     /// Keeps the features that `allowed` has too, Apps, and the extras named in `listed`.
     pub fn within(&self, allowed: &Self, listed: &[String]) -> Self {
         let keep = |extras: &[(String, String)]| {

@@ -12,6 +12,7 @@ words! {
         WrongIssuer = "wrong_issuer",
         WrongAudience = "wrong_audience",
         Expired = "expired",
+        RevokedCaller = "revoked_caller",
         IssuerUnavailable = "issuer_unavailable",
         UnknownEndpoint = "unknown_endpoint",
         UnknownSession = "unknown_session",
@@ -34,6 +35,7 @@ words! {
         UnknownTask = "unknown_task",
         BadState = "bad_state",
         MissingScope = "missing_scope",
+        Revoked = "revoked",
         Drifted = "drifted",
         InvalidArguments = "invalid_arguments",
         BoundArgument = "bound_argument",
@@ -41,7 +43,11 @@ words! {
         DeniedByRule = "denied_by_rule",
         NotAllowed = "not_allowed",
         RuleError = "rule_error",
+        OverLimit = "over_limit",
         NeedsPerson = "needs_person",
+        Rejected = "rejected",
+        HoldExpired = "hold_expired",
+        HoldCancelled = "hold_cancelled",
         KeyReused = "key_reused",
         StoreUnavailable = "store_unavailable",
         QuestionRefused = "question_refused",
@@ -63,14 +69,16 @@ pub struct Refusal {
     /// For the operator only.
     pub detail: Option<String>,
     /// The rule that decided.
-    pub rule: Option<String>,
+    pub rule: Option<Box<str>>,
     /// What the client needs in order to recover: scopes, versions or capabilities.
     pub remedy: Option<Box<str>>,
+    /// The hold that it is about.
+    pub hold: Option<Box<str>>,
 }
 
 impl Refusal {
     pub fn new(reason: Reason, message: impl Into<String>) -> Self {
-        Self { reason, message: message.into(), detail: None, rule: None, remedy: None }
+        Self { reason, message: message.into(), detail: None, rule: None, remedy: None, hold: None }
     }
 
     pub fn detail(self, detail: impl ToString) -> Self {
@@ -78,7 +86,11 @@ impl Refusal {
     }
 
     pub fn rule(self, rule: &str) -> Self {
-        Self { rule: Some(rule.to_owned()), ..self }
+        Self { rule: Some(rule.into()), ..self }
+    }
+
+    pub fn hold(self, id: &str) -> Self {
+        Self { hold: Some(id.into()), ..self }
     }
 
     pub fn remedy(self, remedy: String) -> Self {

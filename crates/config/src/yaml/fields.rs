@@ -18,14 +18,27 @@ impl Timeout {
     pub(super) const FORMAT: &str = "timeout";
 
     pub(super) fn parse(text: &str) -> Result<Duration, String> {
+        let duration = Period::parse(text)?;
+        if duration > Duration::from_hours(24) {
+            Err("must be at most 24h".into())
+        } else {
+            Ok(duration)
+        }
+    }
+}
+
+/// Any duration above zero.
+pub struct Period;
+
+impl Period {
+    pub(super) const FORMAT: &str = "period";
+
+    pub(super) fn parse(text: &str) -> Result<Duration, String> {
         if text.trim().parse::<f64>().is_ok() {
             return Err("needs a unit, as in 500ms, 30s, 10m or 2h".into());
         }
         match humantime::parse_duration(text) {
             Ok(Duration::ZERO) => Err("must be more than zero".into()),
-            Ok(duration) if duration > Duration::from_hours(24) => {
-                Err("must be at most 24h".into())
-            }
             Ok(duration) => Ok(duration),
             Err(_) => Err("must be a duration, as in 500ms, 30s, 10m or 2h".into()),
         }
@@ -46,6 +59,20 @@ impl JsonSchema for Timeout {
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
         json_schema!({ "type": "string", "format": Self::FORMAT, "examples": ["30s", "10m"] })
     }
+}
+
+impl JsonSchema for Period {
+    fn schema_name() -> Cow<'static, str> {
+        "Period".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({ "type": "string", "format": Self::FORMAT, "examples": ["1h", "30d"] })
+    }
+}
+
+pub fn period<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Duration>, D::Error> {
+    Period::parse(&String::deserialize(from)?).map(Some).map_err(D::Error::custom)
 }
 
 /// A [`Timeout`] into a `Duration` or an optional one.

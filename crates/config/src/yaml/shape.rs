@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use serde_json::Value;
 use wire::text::excerpt;
 
-use super::fields::Timeout;
+use super::fields::{Period, Timeout};
 use super::outline::Shape;
 use super::schema::SCHEMA;
 use super::{Outline, Report};
@@ -138,6 +138,7 @@ fn mismatch(node: &Outline, schema: &Value) -> Option<String> {
     }
     match text.filter(|_| allows("string")) {
         Some(text) if schema["format"] == Timeout::FORMAT => Timeout::parse(text).err(),
+        Some(text) if schema["format"] == Period::FORMAT => Period::parse(text).err(),
         Some(text) if schema["format"] == "socket-address" => (text.parse::<SocketAddr>().err())
             .map(|_| "must be an IP address and a port, as in 127.0.0.1:8750".into()),
         Some(text) => (text.trim().is_empty() && !is_secret(schema))

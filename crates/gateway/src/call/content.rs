@@ -74,7 +74,8 @@ pub(super) fn block<'a>(client: &Client, item: &Item, block: Node<'a>, patch: &m
     };
     let uri = resource.get_str("uri").unwrap_or_default();
     let withheld = |why: &str| text_block(&format!("[The gateway withheld a resource: {why}.]"));
-    if !client.may_read(server, &uri) {
+    let shown = if kind == "resource" { Client::may_read } else { Client::may_know };
+    if !shown(client, server, &uri) {
         return patch.replace(block, withheld("no `resources` rule allows this caller to read it"));
     }
     if block.raw().len() > limit {

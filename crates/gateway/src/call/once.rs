@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
-use policy::Allowed;
+use policy::Checked;
 use store::Store;
 use tokio::sync::OwnedMutexGuard;
 use wire::{Digest, Message, Method, Node, Reason, Refusal};
@@ -19,7 +19,12 @@ const MAX_KEY_BYTES: usize = 255;
 
 /// Makes a repeat wait for the call in flight.
 #[derive(Default)]
-pub(crate) struct Turns(Mutex<HashMap<Digest, Weak<tokio::sync::Mutex<()>>>>);
+pub(crate) struct Turns(Mutex<HashMap<Digest, Weak<Baton>>>);
+
+/// Holds the response that the first call got, for those that overlapped with it.
+type Baton = tokio::sync::Mutex<Option<Message>>;
+
+pub(super) struct Turn(OwnedMutexGuard<Option<Message>>);
 
 pub(super) enum Claim {
     Run(Option<Once>),
@@ -30,33 +35,43 @@ pub(super) enum Claim {
 pub(super) struct Once {
     store: Store,
     key: Digest,
-    _turn: OwnedMutexGuard<()>,
+    /// This request only continues a parked call.
+    resumes: bool,
+    _turn: Turn,
 }
 
 impl Once {
     pub async fn claim(
         request: &Request,
-        allowed: &Allowed,
+        checked: &Checked,
         round: &Round,
     ) -> Result<Claim, Refusal> {
         match key_of(request) {
-            Some(key) => Box::pin(Self::claim_key(request, allowed, round, key?)).await,
+            Some(key) => Box::pin(Self::claim_key(request, checked, round, key?)).await,
             None => Ok(Claim::Run(None)),
         }
     }
 
     async fn claim_key(
         request: &Request,
-        allowed: &Allowed,
+        checked: &Checked,
         round: &Round,
         key: Digest,
     ) -> Result<Claim, Refusal> {
         let shared = &request.client.shared;
-        let once = Self { store: shared.store.clone(), key, _turn: shared.turns.wait(key).await };
-        let known = shared.store.begin_once(key, identity_of(allowed), crate::now()).await;
+        let once = Self {
+            store: shared.store.clone(),
+            key,
+            resumes: matches!(round, Round::Resume(_)),
+            _turn: shared.turns.wait(key).await,
+        };
+        let known = shared
+            .store
+            .begin_once(key, checked.identity(&request.client.principal), crate::now())
+            .await;
         let (reason, message) = match known.map_err(|error| store_unavailable(&error, false))? {
             store::Once::First => return Ok(Claim::Run(Some(once))),
-            store::Once::Unfinished if matches!(round, Round::Resume(_)) => {
+            store::Once::Unfinished if once.resumes => {
                 return Ok(Claim::Run(Some(once)));
             }
             store::Once::Done(stored)
@@ -78,11 +93,11 @@ impl Once {
     }
 
     /// A key whose call may have run, or is parked, stays taken and unfinished.
-    pub async fn settle(self, ending: Result<Option<&Message>, &Refusal>, outcome: Outcome) {
-        let stored = match (ending, outcome) {
-            (Ok(Some(_)), Outcome::InputRequired) => None,
-            (Ok(Some(response)), _) => Some(response.root().raw().to_owned()),
-            (Err(refusal), Outcome::NotRun) if refusal.reason != Reason::BadState => None,
+    pub async fn settle(self, response: Option<&Message>, outcome: Outcome) {
+        let stored = match (response, outcome) {
+            (Some(_), Outcome::InputRequired) => None,
+            (Some(response), _) => Some(response.root().raw().to_owned()),
+            (None, Outcome::NotRun | Outcome::Pending) if !self.resumes => None,
             _ => return,
         };
         // If this fails the key stays unfinished, which is safe.
@@ -91,15 +106,27 @@ impl Once {
 }
 
 impl Turns {
-    async fn wait(&self, key: Digest) -> OwnedMutexGuard<()> {
-        let turn = {
+    pub(super) async fn wait(&self, key: Digest) -> Turn {
+        let baton = {
             let mut turns = self.0.lock();
-            turns.retain(|_, turn| turn.strong_count() > 0);
-            let turn = turns.get(&key).and_then(Weak::upgrade).unwrap_or_default();
-            turns.insert(key, Arc::downgrade(&turn));
-            turn
+            turns.retain(|_, baton| baton.strong_count() > 0);
+            let baton = turns.get(&key).and_then(Weak::upgrade).unwrap_or_default();
+            turns.insert(key, Arc::downgrade(&baton));
+            baton
         };
-        turn.lock_owned().await
+        Turn(baton.lock_owned().await)
+    }
+}
+
+impl Turn {
+    pub fn share(&mut self, response: &Message) {
+        if Arc::strong_count(OwnedMutexGuard::mutex(&self.0)) > 1 {
+            *self.0 = Some(response.clone());
+        }
+    }
+
+    pub fn shared(&self) -> Option<Message> {
+        self.0.clone()
     }
 }
 
@@ -116,9 +143,4 @@ pub(super) fn key_of(request: &Request) -> Option<Result<Digest, Refusal>> {
     let key =
         key.map(|key| Digest::of_parts([request.client.principal.key.as_ref(), key.as_bytes()]));
     Some(key.ok_or_else(|| invalid_params("an idempotency key is a text of 1 to 255 bytes")))
-}
-
-fn identity_of(allowed: &Allowed) -> Digest {
-    let arguments = allowed.arguments().map_or(Digest::of("{}"), Node::digest);
-    Digest::of_parts([allowed.item().qualified().as_bytes(), arguments.as_ref()])
 }

@@ -5,16 +5,19 @@ use std::collections::HashMap;
 
 use parking_lot::Mutex;
 use policy::Allowed;
-use tokio_util::sync::DropGuard;
+use tokio_util::sync::{CancellationToken, DropGuard};
 use upstream::{Exchange, Question};
 use wire::{Digest, Object, Reason, Refusal, message};
 
 use super::Call;
 use super::questions::{PERSON_TIME, Prepared};
+use super::relay::{Ending, Line, relay};
 use super::rounds::{self, Continuation};
+use super::send::Sending;
 use crate::client::Request;
-use crate::record::{Outcome, new_call_id};
+use crate::record::Outcome;
 use crate::reply::{Reply, server_info};
+use crate::run::Shared;
 
 const PARKED_PER_CALLER: usize = 64;
 
@@ -31,7 +34,31 @@ pub(super) struct Parked {
 }
 
 impl Parking {
-    fn take(&self, caller: Digest, id: &str) -> Option<Box<Parked>> {
+    /// The token is cancelled when the call is taken, or the gateway stops.
+    pub(super) fn put(
+        &self,
+        shared: &Shared,
+        caller: Digest,
+        id: String,
+        parked: Box<Parked>,
+    ) -> Result<CancellationToken, Refusal> {
+        let mut callers = self.0.lock();
+        let own = callers.entry(caller).or_default();
+        if own.len() >= PARKED_PER_CALLER {
+            let message = "Too many calls are waiting for answers, so this one was cancelled part-way; \
+                           answer the others first.";
+            return Err(Refusal::new(Reason::Busy, message));
+        }
+        let taken = shared.stopping.child_token();
+        own.insert(id, (parked, taken.clone().drop_guard()));
+        Ok(taken)
+    }
+
+    pub(super) fn has(&self, caller: Digest, id: &str) -> bool {
+        self.0.lock().get(&caller).is_some_and(|own| own.contains_key(id))
+    }
+
+    pub(super) fn take(&self, caller: Digest, id: &str) -> Option<Box<Parked>> {
         let mut callers = self.0.lock();
         let own = callers.get_mut(&caller)?;
         let taken = own.remove(id).map(|(parked, _)| parked);
@@ -49,24 +76,18 @@ pub(super) fn park(
     parked: Box<Parked>,
 ) -> Result<Reply, Refusal> {
     let (shared, caller) = (request.client.shared.clone(), request.client.principal.key);
-    let id = new_call_id();
+    let id = store::new_id();
     let state = rounds::seal(request, call, Continuation::Parked(&id))?;
     let add = |all: Object, (prepared, question): &(Prepared, Question)| {
         all.raw(&key_of(question), &prepared.input_request())
     };
-    let reply =
-        input_required(request, parked.questions.iter().fold(Object::new(), add), Some(state));
-    let resumed = shared.stopping.child_token();
-    {
-        let mut callers = shared.parking.0.lock();
-        let own = callers.entry(caller).or_default();
-        if own.len() >= PARKED_PER_CALLER {
-            let message = "Too many calls are waiting for answers, so this one was cancelled part-way; \
-                           answer the others first.";
-            return Err(Refusal::new(Reason::Busy, message));
-        }
-        own.insert(id.clone(), (parked, resumed.clone().drop_guard()));
-    }
+    let reply = input_required(
+        request,
+        parked.questions.iter().fold(Object::new(), add),
+        Some(state),
+        None,
+    );
+    let resumed = shared.parking.put(&shared, caller, id.clone(), parked)?;
     call.record.outcome = Outcome::InputRequired;
     let mut record = call.record.clone();
     shared.clone().tasks.spawn(async move {
@@ -82,14 +103,16 @@ pub(super) fn park(
 
 /// Gives the server its answers. While some are missing, the call is to be parked again.
 pub(super) async fn resume(
-    request: &Request,
     call: &mut Call<'_>,
+    line: &mut Line<'_>,
     allowed: Allowed,
     id: &str,
-) -> Result<Result<Exchange, Box<Parked>>, Refusal> {
-    let client = &request.client;
-    // The answers let the tool go on, so they are recorded like the call itself.
-    call.permit(allowed).await?;
+) -> Result<Ending, Refusal> {
+    let (request, client) = (line.request, call.client);
+    // The answers let the tool go on, so they are cleared like the call itself.
+    let Sending::Sent(_permit) = call.clear(allowed).await? else {
+        return Err(rounds::bad_state());
+    };
     let mut parked =
         client.shared.parking.take(client.principal.key, id).ok_or_else(rounds::bad_state)?;
     call.record.outcome = Outcome::Unknown;
@@ -101,15 +124,23 @@ pub(super) async fn resume(
             None => parked.questions.push((prepared, question)),
         }
     }
-    Ok(if parked.questions.is_empty() { Ok(parked.exchange) } else { Err(parked) })
+    match parked.questions.is_empty() {
+        true => relay(call, line, parked.exchange, vec![]).await,
+        false => Ok(Ending::Questions(parked)),
+    }
 }
 
-pub(super) fn input_required(request: &Request, questions: Object, state: Option<String>) -> Reply {
+pub(super) fn input_required(
+    request: &Request,
+    questions: Object,
+    state: Option<String>,
+    decision: Option<String>,
+) -> Reply {
     let result = Object::new()
         .str("resultType", "input_required")
         .raw("inputRequests", &questions.finish())
         .maybe_str("requestState", state)
-        .raw("_meta", &server_info().finish());
+        .raw("_meta", &server_info().maybe_raw(wire::meta::DECISION, decision).finish());
     Reply::ok(message::result(request.id(), &result.finish()))
 }
 

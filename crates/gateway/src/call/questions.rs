@@ -8,6 +8,7 @@ use wire::message::{self, error_object};
 use wire::{Feature, Message, Node, Object, Patch, Reason, Refusal, code, notice, quote};
 
 use super::content::clean_meta;
+use super::failures::bad_reply;
 use super::resolve::missing_capability;
 use crate::client::Client;
 use crate::reply::Outlet;
@@ -15,6 +16,7 @@ use crate::waiting::{Awaited, Expected};
 
 /// How long a question waits for its answer.
 pub(super) const PERSON_TIME: Duration = Duration::from_secs(10 * 60);
+pub(super) const ELICIT: &str = "elicitation/create";
 const ASKER: &str = "countersign/server";
 
 /// A question that may be put to the client, in the client's era.
@@ -26,6 +28,22 @@ pub(super) struct Prepared {
 }
 
 impl Prepared {
+    /// The gateway's own question, with nothing to fill in.
+    pub fn own_form(text: &str) -> Self {
+        let params = Object::new()
+            .str("message", text)
+            .raw("requestedSchema", r#"{"type":"object","properties":{}}"#);
+        Self { method: ELICIT.into(), params: params.finish(), elicitation_id: None }
+    }
+
+    /// The gateway's own request to open a page.
+    pub fn own_page(client: &Client, text: &str, url: &str, id: &str) -> Self {
+        let elicitation_id = (!client.is_modern()).then(|| id.to_owned());
+        let params = Object::new().str("mode", "url").str("message", text).str("url", url);
+        let params = params.maybe_str("elicitationId", elicitation_id.as_ref()).finish();
+        Self { method: ELICIT.into(), params, elicitation_id }
+    }
+
     /// As an entry of `inputRequests`.
     pub fn input_request(&self) -> String {
         Object::new().str("method", &self.method).raw("params", &self.params).finish()
@@ -74,8 +92,7 @@ pub(super) fn prepare(client: &Client, item: &Item, question: Node) -> Result<Pr
         if !url.starts_with("https://") && !url.starts_with("http://") {
             return Err(refuse("opens something other than a web page"));
         }
-        let own =
-            params.get_str("elicitationId").map_or_else(crate::record::new_call_id, Into::into);
+        let own = params.get_str("elicitationId").map_or_else(store::new_id, Into::into);
         elicitation_id = (!client.is_modern()).then(|| format!("{server}:{own}"));
         match &elicitation_id {
             Some(id) => patch.set(params, "elicitationId", quote(id)),
@@ -92,7 +109,10 @@ pub(super) fn prepare_all<'a>(
     holder: Node<'a>,
     patch: &mut Patch<'a>,
 ) -> Result<(), Refusal> {
-    for (_, question) in holder.get("inputRequests").into_iter().flat_map(Node::members) {
+    for (key, question) in holder.get("inputRequests").into_iter().flat_map(Node::members) {
+        if key.starts_with(wire::meta::OURS) {
+            return Err(bad_reply(item, "it asks under a key that is the gateway's"));
+        }
         patch.replace(question, prepare(client, item, question)?.input_request());
     }
     Ok(())

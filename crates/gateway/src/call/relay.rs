@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::time::{Instant, sleep};
-use upstream::{Event, Exchange};
+use upstream::{Event, Exchange, Question};
 use wire::{LogLevel, Message, Node, Patch, Reason, Refusal, message, meta, notice};
 
 use super::parking::Parked;
@@ -14,7 +14,7 @@ use super::questions::{self, PERSON_TIME};
 use super::{Call, failures, once};
 use crate::client::{Client, Request};
 use crate::record::Outcome;
-use crate::reply::Outlet;
+use crate::reply::{Outlet, Reply};
 use crate::waiting::{Awaited, Expected};
 
 /// Questions that a legacy server sends together reach a modern client together.
@@ -26,6 +26,8 @@ pub(super) enum Ending {
     Response(Message),
     /// A legacy server waits for answers that a modern client can only give in another request.
     Questions(Box<Parked>),
+    /// The call waits for a person, and this says so.
+    Pending(Reply),
 }
 
 impl Ending {
@@ -34,46 +36,54 @@ impl Ending {
     }
 }
 
+/// A request, and the client at the other end of it.
+pub(super) struct Line<'a> {
+    pub request: &'a Request,
+    pub outlet: &'a Outlet,
+    cancellation: Cancellation,
+}
+
 /// How a client says that it no longer wants the answer.
-pub(super) enum Cancellation<'a> {
+enum Cancellation {
     /// Modern: by closing the connection.
-    Leaving(&'a Outlet),
+    Leaving,
     /// Legacy: by a notification. A lost connection cancels nothing.
     Notice(Expected),
     /// With an idempotency key, the client that leaves will come back for the outcome.
     Never,
 }
 
-impl<'a> Cancellation<'a> {
-    pub fn of(request: &Request, outlet: &'a Outlet) -> Self {
-        let client = &request.client;
-        if !client.is_modern() {
-            return Self::Notice(client.shared.waiting.expect(
-                client,
-                Awaited::Cancellation,
-                request.id(),
-            ));
-        }
-        if once::key_of(request).is_some() { Self::Never } else { Self::Leaving(outlet) }
+impl<'a> Line<'a> {
+    pub fn new(request: &'a Request, outlet: &'a Outlet) -> Self {
+        let (client, waiting) = (&request.client, &request.client.shared.waiting);
+        let cancellation = match client.is_modern() {
+            false => {
+                Cancellation::Notice(waiting.expect(client, Awaited::Cancellation, request.id()))
+            }
+            true if once::key_of(request).is_some() => Cancellation::Never,
+            true => Cancellation::Leaving,
+        };
+        Self { request, outlet, cancellation }
     }
 
-    pub async fn wait(&mut self) -> Refusal {
-        match self {
-            Self::Leaving(outlet) => outlet.closed().await,
-            Self::Notice(expected) => drop(expected.arrival().await),
-            Self::Never => std::future::pending().await,
+    pub async fn cancelled(&mut self) -> Refusal {
+        match &mut self.cancellation {
+            Cancellation::Leaving => self.outlet.closed().await,
+            Cancellation::Notice(expected) => drop(expected.arrival().await),
+            Cancellation::Never => std::future::pending().await,
         }
         Refusal::new(Reason::Cancelled, "The client cancelled the call.")
     }
 }
 
+/// `backlog` holds questions that came while no client was attached.
 pub(super) async fn relay(
-    request: &Request,
     call: &mut Call<'_>,
+    line: &mut Line<'_>,
     mut exchange: Exchange,
-    outlet: &Outlet,
-    cancellation: &mut Cancellation<'_>,
+    backlog: Vec<Question>,
 ) -> Result<Ending, Refusal> {
+    let (request, outlet, mut backlog) = (line.request, line.outlet, backlog.into_iter());
     let (client, limit) = (call.client, call.item.timeout);
     let mut deadline = pin!(sleep(limit));
     let mut stopped = pin!(client.shared.stopped.cancelled());
@@ -81,7 +91,8 @@ pub(super) async fn relay(
     loop {
         let event = tokio::select! {
             biased;
-            refusal = cancellation.wait() => {
+            Some(question) = async { backlog.next() } => Event::Question(question),
+            refusal = line.cancelled() => {
                 call.record.outcome = Outcome::Cancelled;
                 return Err(refusal);
             }

@@ -1,6 +1,6 @@
 //! The resolve step: from the names that a client uses to what they stand for.
 
-use policy::{Action, Allowed, Item, Uri, fits_template, names};
+use policy::{Action, Checked, Item, Uri, fits_template, names};
 use upstream::Fingerprints;
 use wire::{Capabilities, Feature, Json, Method, Node, Object, Reason, Refusal, Section};
 
@@ -77,7 +77,11 @@ pub(crate) fn resolve_task(
         let here = client.endpoint().is_none_or(|only| only == server);
         here.then(|| Action::Task { tool, method, id: id.to_string() })
     };
-    open().ok_or_else(|| Refusal::new(Reason::UnknownTask, "Unknown task."))
+    open().ok_or_else(unknown_task)
+}
+
+pub(super) fn unknown_task() -> Refusal {
+    Refusal::new(Reason::UnknownTask, "Unknown task.")
 }
 
 /// Clients expect a missing resource to be named.
@@ -91,10 +95,10 @@ pub(super) fn naming_uri(refusal: Refusal, params: Option<Node>) -> Refusal {
 }
 
 /// Only after the decision, so that it tells nothing about a tool that was not granted.
-pub(super) fn check_param_headers(request: &Request, allowed: &Allowed) -> Result<(), Refusal> {
+pub(super) fn check_param_headers(request: &Request, checked: &Checked) -> Result<(), Refusal> {
     let arguments = request.message.param("arguments");
     let headers =
-        allowed.item().param_headers().iter().filter(|_| request.method == Method::CallTool);
+        checked.item().param_headers().iter().filter(|_| request.method == Method::CallTool);
     headers
         .into_iter()
         .try_for_each(|h| check_mirror(&request.client, &h.name, h.argument(arguments)))
@@ -132,7 +136,7 @@ pub(super) fn missing_capability(client: &Client, feature: Feature) -> Refusal {
     if client.is_modern() { refusal.remedy(remedy) } else { refusal }
 }
 
-fn require_tasks(client: &Client) -> Result<(), Refusal> {
+pub(super) fn require_tasks(client: &Client) -> Result<(), Refusal> {
     match client.capabilities.has(Feature::Tasks) {
         true => Ok(()),
         false => Err(missing_capability(client, Feature::Tasks)),

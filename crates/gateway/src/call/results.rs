@@ -7,7 +7,7 @@ use wire::{code, message, meta, notice, quote};
 
 use super::content::{self, clean_meta};
 use super::failures::bad_reply;
-use super::rounds::{self, Continuation};
+use super::rounds;
 use super::{Call, handles, parking, questions, resolve};
 use crate::client::{Client, Request};
 use crate::reply::Reply;
@@ -28,8 +28,9 @@ pub(super) fn shape(request: &Request, call: &Call, response: &Message) -> Resul
         }
         Some("input_required") if request.method.has_rounds() => {
             questions::prepare_all(client, item, result, &mut patch)?;
-            if let Some(state) = result.get_str("requestState") {
-                let sealed = rounds::seal(request, call, Continuation::State(&state))?;
+            if let Some(sealed) =
+                rounds::state_for(request, call, result.get_str("requestState").as_deref())?
+            {
                 patch.set(result, "requestState", quote(&sealed));
             }
         }
@@ -157,7 +158,7 @@ fn may_suggest(request: &Request, call: &Call, value: Node) -> bool {
         true => value.as_str().map(Into::into),
         false => param(&["context", "arguments", name]).map(Into::into),
     });
-    template.section != Section::Templates || call.client.may_read(&template.server, &uri)
+    template.section != Section::Templates || call.client.may_know(&template.server, &uri)
 }
 
 fn task<'a>(
@@ -193,7 +194,7 @@ fn error(request: &Request, call: &Call, response: &Message) -> Result<Reply, Re
                 error.path(["data", "elicitations"]).into_iter().flat_map(Node::items).enumerate()
             {
                 let question =
-                    Object::new().str("method", "elicitation/create").raw("params", params.raw());
+                    Object::new().str("method", questions::ELICIT).raw("params", params.raw());
                 let question = Json::parse(question.finish())
                     .map_err(|_| bad_reply(item, "it nests too deep"))?;
                 let prepared = questions::prepare(client, item, question.root())?;
@@ -203,7 +204,8 @@ fn error(request: &Request, call: &Call, response: &Message) -> Result<Reply, Re
             if client.is_modern() {
                 let asks =
                     request.method.has_rounds() && questions.clone().unless_empty().is_some();
-                let reply = asks.then(|| parking::input_required(request, questions, None));
+                let state = rounds::state_for(request, call, None)?;
+                let reply = asks.then(|| parking::input_required(request, questions, state, None));
                 return reply
                     .ok_or_else(|| bad_reply(item, "it asks for a page that cannot be offered"));
             }

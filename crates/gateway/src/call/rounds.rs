@@ -6,11 +6,10 @@ use futures_util::future::join_all;
 use wire::{Digest, Json, Message, Method, Node, Object, Reason, Refusal};
 
 use super::questions::{self, PERSON_TIME};
-use super::relay::Cancellation;
+use super::relay::Line;
 use super::{Call, failures};
 use crate::client::{Request, invalid_params};
 use crate::record::Outcome;
-use crate::reply::Outlet;
 
 const MAX_ROUNDS: u32 = 32;
 /// Before asking again a server that only said "not yet".
@@ -25,8 +24,8 @@ pub(super) enum Round {
 
 /// What the next round continues.
 pub(super) enum Continuation<'a> {
-    /// A modern server's own state.
-    State(&'a str),
+    /// A modern server's own state, if it has any.
+    State(Option<&'a str>),
     Parked(&'a str),
 }
 
@@ -45,7 +44,12 @@ impl Round {
         {
             return Err(invalid_params("`inputResponses` must map each key to an object"));
         }
-        let responses = responses.map(Node::raw);
+        // Answers to the gateway's own questions are not for the server.
+        let responses = responses.map(|all| {
+            let theirs = all.members().filter(|(key, _)| !key.starts_with(wire::meta::OURS));
+            theirs.fold(Object::new(), |kept, (key, one)| kept.raw(&key, one.raw())).finish()
+        });
+        let responses = responses.as_deref();
         let Some(sealed) = request.message.param("requestState") else {
             return Ok(Self::Send(responses.map(|responses| members(Some(responses), None))));
         };
@@ -74,7 +78,7 @@ pub(super) fn seal(request: &Request, call: &Call, next: Continuation) -> Result
         .literal("round", call.record.round.saturating_add(1))
         .literal("expires", crate::now().saturating_add_unsigned(PERSON_TIME.as_secs()));
     let state = match next {
-        Continuation::State(own) => state.str("state", own),
+        Continuation::State(own) => state.maybe_str("state", own),
         Continuation::Parked(id) => state.str("parked", id),
     };
     let seal = &request.client.shared.round_seal;
@@ -82,14 +86,25 @@ pub(super) fn seal(request: &Request, call: &Call, next: Continuation) -> Result
         .map_err(|e| bad_state().detail(e))
 }
 
+/// The `requestState` to give a modern client. A call that has reserved anything always gets one,
+/// so that its next round is known for what it is.
+pub(super) fn state_for(
+    request: &Request,
+    call: &Call,
+    own: Option<&str>,
+) -> Result<Option<String>, Refusal> {
+    (own.is_some() || call.item.is_counted())
+        .then(|| seal(request, call, Continuation::State(own)))
+        .transpose()
+}
+
 /// Puts a modern server's `input_required` to a legacy client, and prepares the next round.
 pub(super) async fn drive(
     call: &mut Call<'_>,
     response: &Message,
-    outlet: &Outlet,
-    cancellation: &mut Cancellation<'_>,
+    line: &mut Line<'_>,
 ) -> Result<Round, Refusal> {
-    let client = call.client;
+    let (client, outlet) = (call.client, line.outlet);
     if call.record.round + 1 >= MAX_ROUNDS {
         return Err(failures::bad_reply(
             &call.item,
@@ -118,7 +133,7 @@ pub(super) async fn drive(
     };
     let answers = tokio::select! {
         answers = asking => answers,
-        refusal = cancellation.wait() => {
+        refusal = line.cancelled() => {
             call.record.outcome = Outcome::Cancelled;
             return Err(refusal);
         }

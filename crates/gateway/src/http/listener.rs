@@ -17,16 +17,18 @@ use tokio::net::TcpListener;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
+use super::Peer;
+use crate::Pages;
 use crate::run::Shared;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// Also how long a connection may idle, so longer than load balancers keep theirs.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(75);
 
-pub(crate) async fn accept(listener: TcpListener, shared: &Arc<Shared>) {
+pub(crate) async fn accept(listener: TcpListener, shared: &Arc<Shared>, pages: Pages) {
     loop {
-        let stream = match listener.accept().await {
-            Ok((stream, _)) => stream,
+        let (stream, address) = match listener.accept().await {
+            Ok(accepted) => accepted,
             Err(error) => {
                 tracing::warn!("cannot accept a connection: {error}");
                 sleep(Duration::from_millis(100)).await;
@@ -34,12 +36,12 @@ pub(crate) async fn accept(listener: TcpListener, shared: &Arc<Shared>) {
             }
         };
         drop(stream.set_nodelay(true));
-        let own = shared.clone();
+        let peer = Peer { shared: shared.clone(), pages: pages.clone(), address };
         match shared.state.load().tls.clone() {
-            None => shared.tasks.spawn(converse(stream, own)),
+            None => shared.tasks.spawn(converse(stream, peer)),
             Some(tls) => shared.tasks.spawn(async move {
                 if let Ok(Ok(stream)) = timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)).await {
-                    converse(stream, own).await;
+                    converse(stream, peer).await;
                 }
             }),
         };
@@ -57,14 +59,14 @@ pub(crate) fn tls_acceptor(tls: &config::Tls) -> Result<TlsAcceptor, String> {
     Ok(Arc::new(config.map_err(|error| error.to_string())?).into())
 }
 
-async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, shared: Arc<Shared>) {
+async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, peer: Peer) {
     let service =
-        service_fn(|request| async { Ok::<_, Infallible>(super::route(&shared, request).await) });
+        service_fn(|request| async { Ok::<_, Infallible>(super::route(&peer, request).await) });
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
     let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
     // A token of its own, so that connections do not contend for the shared one.
-    if shared.stopping.child_token().run_until_cancelled(&mut connection).await.is_none() {
+    if peer.shared.stopping.child_token().run_until_cancelled(&mut connection).await.is_none() {
         connection.as_mut().graceful_shutdown();
         drop(connection.await);
     }

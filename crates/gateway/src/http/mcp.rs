@@ -15,7 +15,8 @@ use wire::headers::{JSON, is_media_type};
 use wire::{Array, Json, Kind, MAX_MESSAGE_BYTES, Message, Node, Reason, Refusal, Revision};
 
 use super::origin;
-use super::response::{self, Response};
+use super::response;
+use crate::Response;
 use crate::client::{Client, Request};
 use crate::dispatch::dispatch;
 use crate::envelope::{self, unreadable};

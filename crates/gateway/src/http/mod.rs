@@ -5,19 +5,28 @@ mod mcp;
 mod origin;
 mod response;
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use http::{Method, Request, StatusCode};
 use net::Incoming;
 
 pub(crate) use self::listener::{accept, tls_acceptor};
-use self::response::Response;
 use crate::reply::Reply;
 use crate::run::Shared;
+use crate::{Pages, Response};
 
 const METADATA: &str = "/.well-known/oauth-protected-resource";
 
-async fn route(shared: &Arc<Shared>, request: Request<Incoming>) -> Response {
+/// One connection.
+struct Peer {
+    shared: Arc<Shared>,
+    pages: Pages,
+    address: SocketAddr,
+}
+
+async fn route(peer: &Peer, request: Request<Incoming>) -> Response {
+    let shared = &peer.shared;
     let state = shared.state.load_full();
     let path = request.uri().path();
     if let Some(endpoint) = endpoint(path) {
@@ -40,7 +49,10 @@ async fn route(shared: &Arc<Shared>, request: Request<Incoming>) -> Response {
             true => response::of(Reply::ok(state.verifier.metadata(endpoint))),
             false => origin::preflight(request.headers()),
         }),
-        _ => response::text(StatusCode::NOT_FOUND, "Not found. The MCP endpoint is /mcp.\n"),
+        _ => match origin::check_host(&state.policy.config, request.headers()) {
+            Ok(()) => (peer.pages)(request, peer.address).await,
+            Err(refusal) => response::text(StatusCode::FORBIDDEN, &refusal.message),
+        },
     }
 }
 

@@ -6,14 +6,14 @@ use http::{HeaderMap, HeaderValue, StatusCode};
 use wire::text::excerpt;
 use wire::{Reason, Refusal};
 
-use super::response::{self, Response};
+use super::response;
+use crate::Response;
 use crate::reply::Reply;
 
 const LOOPBACK: [&str; 3] = ["localhost", "127.0.0.1", "[::1]"];
 
 /// A foreign Host is how DNS rebinding looks from here.
-pub(super) fn check(config: &Config, headers: &HeaderMap) -> Result<(), Refusal> {
-    let text = |value: &HeaderValue| excerpt(&String::from_utf8_lossy(value.as_bytes()), 100);
+pub(super) fn check_host(config: &Config, headers: &HeaderMap) -> Result<(), Refusal> {
     let hosts = || headers.get_all(HOST).iter();
     if hosts().count() != 1
         || !hosts().all(|host| host.to_str().is_ok_and(|h| is_our_host(config, h)))
@@ -23,6 +23,11 @@ pub(super) fn check(config: &Config, headers: &HeaderMap) -> Result<(), Refusal>
         let refusal = Refusal::new(Reason::ForeignHost, message);
         return Err(refusal.detail(hosts().next().map(text).unwrap_or_default()));
     }
+    Ok(())
+}
+
+pub(super) fn check(config: &Config, headers: &HeaderMap) -> Result<(), Refusal> {
+    check_host(config, headers)?;
     let ours = |origin: &&HeaderValue| origin.to_str().is_ok_and(|o| is_our_origin(config, o));
     match headers.get_all(ORIGIN).iter().find(|origin| !ours(origin)) {
         Some(origin) => {
@@ -59,6 +64,10 @@ pub(super) fn share(mut response: Response, origin: HeaderValue) -> Response {
 
 pub(super) fn public(response: Response) -> Response {
     share(response, HeaderValue::from_static("*"))
+}
+
+fn text(value: &HeaderValue) -> String {
+    excerpt(&String::from_utf8_lossy(value.as_bytes()), 100)
 }
 
 fn is_our_host(config: &Config, host: &str) -> bool {

@@ -1,6 +1,5 @@
 //! Replies as HTTP: JSON where one message will do, else an event stream.
 
-use std::convert::Infallible;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -13,12 +12,11 @@ use sse_stream::Sse;
 use tokio::sync::mpsc;
 use wire::headers::{EVENTS, JSON};
 
+use crate::Response;
 use crate::reply::{Frame, Reply};
 
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
 const COMMENT: Bytes = Bytes::from_static(b":\n\n");
-
-pub(super) type Response = http::Response<UnsyncBoxBody<Bytes, Infallible>>;
 
 pub(super) fn of(reply: Reply) -> Response {
     let has_body = !reply.body.is_empty();

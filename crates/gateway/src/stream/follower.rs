@@ -150,7 +150,7 @@ impl<'a> Follower<'a> {
         self.compare_lists().await;
         let (client, before) = (&self.client, self.watches.len());
         self.watches.retain(|target, _| {
-            target.action(client).and_then(|a| client.decide(&a, None)).is_ok()
+            target.action(client).and_then(|a| client.foresee(&a, None)).is_ok_and(|free| free)
         });
         // A modern client is told what it follows only at the start, so it must start again.
         let narrowed = self.subscription.is_some() && self.watches.len() < before;

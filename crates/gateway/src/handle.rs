@@ -1,0 +1,71 @@
+//! A running gateway, as the console and the notifier see it.
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use http_body_util::combinators::UnsyncBoxBody;
+use net::Incoming;
+use policy::{Policy, Revocations};
+use store::{Key, Store, StoreError};
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use crate::run::Shared;
+
+pub type Response = http::Response<UnsyncBoxBody<Bytes, Infallible>>;
+
+/// Answers every request that is not for MCP, its metadata or a health check. It is given the
+/// peer's address, and only requests whose Host is the gateway's.
+pub type Pages =
+    Arc<dyn Fn(http::Request<Incoming>, SocketAddr) -> BoxFuture<'static, Response> + Send + Sync>;
+
+/// Cheap to clone. It offers no way to call a server.
+#[derive(Clone)]
+pub struct Handle(pub(crate) Arc<Shared>);
+
+impl Handle {
+    /// The files now in force.
+    pub fn policy(&self) -> Arc<Policy> {
+        self.0.state.load().policy.clone()
+    }
+
+    pub fn revoked(&self) -> Arc<Revocations> {
+        self.0.state.load().revoked.clone()
+    }
+
+    /// A reviewed server.
+    pub fn server(&self, name: &str) -> Option<Arc<upstream::Server>> {
+        self.0.state.load().servers.get(name).cloned()
+    }
+
+    /// `text` without the credentials that the gateway holds or recognizes.
+    pub fn mask(&self, text: &str) -> String {
+        self.0.state.load().secrets.mask(text).into_owned()
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.0.store
+    }
+
+    pub fn key(&self) -> &Key {
+        &self.0.key
+    }
+
+    /// Fires when any hold may have changed.
+    pub fn hold_changes(&self) -> watch::Receiver<()> {
+        self.0.keeper.changes()
+    }
+
+    /// Acts at once on a revocation or an answer that was just stored.
+    pub async fn catch_up(&self) -> Result<(), StoreError> {
+        crate::keeper::catch_up(&self.0).await
+    }
+
+    /// Cancelled when the gateway begins to stop. Long responses must end then.
+    pub fn stopping(&self) -> CancellationToken {
+        self.0.stopping.child_token()
+    }
+}

@@ -1,0 +1,278 @@
+//! Calls that wait for a person.
+//!
+//! ```text
+//! pending ⇄ approved → running → done
+//!    └─────────┴→ rejected, cancelled, expired, refused      running → unknown → settled
+//! ```
+//!
+//! Only [`Store::clear`](crate::Store::clear) moves a hold to `running`, and nothing moves it back.
+
+mod lifecycle;
+mod people;
+mod queries;
+
+use config::Tier;
+use policy::{ADMIN, APPROVER, AUDITOR, Caller, Charge, Need, Person};
+use rusqlite::{Connection, Row};
+use serde::{Deserialize, Serialize};
+use wire::{Digest, Object, Reason, Refusal, words};
+
+pub use self::people::Denied;
+use crate::writer::Transaction;
+use crate::{Sealer, StoreError, changes, new_record};
+
+words! {
+    HoldState {
+        Pending = "pending",
+        Approved = "approved",
+        Running = "running",
+        /// The server answered, with a result or an error.
+        Done = "done",
+        /// Sent, and no answer came. A person must find out what happened.
+        Unknown = "unknown",
+        Settled = "settled",
+        Rejected = "rejected",
+        Cancelled = "cancelled",
+        Expired = "expired",
+        /// Not sent: the checks no longer passed, or the server could not be reached.
+        Refused = "refused",
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Hold {
+    pub id: String,
+    #[serde(skip, default = "pending")]
+    pub state: HoldState,
+    pub created: i64,
+    /// While open, when it expires. Afterwards, until when the agent can collect the outcome.
+    pub expires: i64,
+    pub call: HeldCall,
+    pub needs: Vec<Need>,
+    pub answers: Vec<Answer>,
+    /// Why it ended without a response from the server.
+    pub ending: Option<Ending>,
+    /// Whether the agent has heard how it ended.
+    #[serde(skip)]
+    pub collected: bool,
+}
+
+/// Everything needed to show a call, and to make it again exactly.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct HeldCall {
+    /// Its id in the audit record.
+    pub id: String,
+    /// [`policy::Checked::identity`].
+    pub identity: Digest,
+    pub caller: Caller,
+    pub server: String,
+    pub name: String,
+    pub pin: Option<Digest>,
+    pub tier: Tier,
+    pub reversible: Option<bool>,
+    pub summary: Option<String>,
+    /// JSON: the parameters as the server would get them, bound arguments included.
+    pub params: String,
+    /// JSON.
+    pub facts: Option<String>,
+    pub charges: Vec<Charge>,
+    /// The endpoint's path.
+    pub endpoint: String,
+    /// JSON: the client's request, reduced to what is replayed.
+    pub request: String,
+    /// JSON: what the client can do.
+    pub capabilities: String,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Answer {
+    pub need: Need,
+    pub person: Person,
+    pub time: i64,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Ending {
+    /// A [`Reason`].
+    pub reason: String,
+    /// What the agent is told.
+    pub message: String,
+    pub rule: Option<String>,
+    /// The person who ended it.
+    pub by: Option<String>,
+}
+
+/// A server's response to an executed hold.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Outcome {
+    pub response: String,
+    pub server_is_modern: bool,
+}
+
+impl Hold {
+    pub fn is_open(&self) -> bool {
+        matches!(self.state, HoldState::Pending | HoldState::Approved)
+    }
+
+    pub fn answer_to(&self, need: &Need) -> Option<&Answer> {
+        self.answers.iter().find(|answer| answer.need == *need)
+    }
+
+    pub fn unanswered(&self) -> impl Iterator<Item = &Need> {
+        self.needs.iter().filter(|need| self.answer_to(need).is_none())
+    }
+
+    pub fn approvers(&self) -> Vec<String> {
+        let mut names: Vec<_> =
+            self.answers.iter().map(|answer| answer.person.name.clone()).collect();
+        names.sort();
+        names.dedup();
+        names
+    }
+
+    pub fn is_visible_to(&self, person: &Person) -> bool {
+        let caller = &self.call.caller;
+        let oversees = [ADMIN, APPROVER, AUDITOR].iter().any(|role| person.has(role));
+        person.is_user_of(caller)
+            || (oversees && person.acts_for(caller.tenant.as_deref()))
+            || self.concerns(person)
+    }
+
+    /// Whether it waits for an answer that `person` can give.
+    pub fn awaits(&self, person: &Person) -> bool {
+        self.state == HoldState::Pending
+            && self.unanswered().any(|need| person.may_answer(need, &self.call.caller))
+    }
+
+    pub fn may_be_rejected_by(&self, person: &Person) -> bool {
+        self.is_open() && (self.concerns(person) || self.is_managed_by(person))
+    }
+
+    pub fn may_be_cancelled_by(&self, person: &Person) -> bool {
+        self.is_open() && person.is_user_of(&self.call.caller)
+    }
+
+    /// "It did not run" gives a reservation back, which is not for the caller's own user to say.
+    pub fn may_be_settled_by(&self, person: &Person) -> bool {
+        let interested =
+            !self.call.charges.is_empty() && person.might_be_user_of(&self.call.caller);
+        self.state == HoldState::Unknown
+            && (self.is_managed_by(person) || (self.concerns(person) && !interested))
+    }
+
+    /// What the agent is told, if it ended without a response.
+    pub fn refusal(&self) -> Option<Refusal> {
+        let ending = self.ending.as_ref()?;
+        let reason = Reason::parse(&ending.reason).unwrap_or(Reason::NotAllowed);
+        let refusal = Refusal::new(reason, &ending.message).hold(&self.id);
+        Some(Refusal { rule: ending.rule.as_deref().map(Into::into), ..refusal })
+    }
+
+    fn concerns(&self, person: &Person) -> bool {
+        self.needs.iter().any(|need| person.may_answer(need, &self.call.caller))
+    }
+
+    fn is_managed_by(&self, person: &Person) -> bool {
+        person.has(ADMIN) && person.acts_for(self.call.caller.tenant.as_deref())
+    }
+
+    /// Gives the agent as long to collect the outcome as people had to answer.
+    fn end(&mut self, state: HoldState, refusal: Option<Refusal>, by: Option<&str>, now: i64) {
+        if matches!(self.state, HoldState::Pending | HoldState::Approved | HoldState::Running) {
+            self.expires = now.saturating_add(self.expires - self.created);
+        }
+        self.state = state;
+        self.ending = refusal.map(|refusal| Ending {
+            reason: refusal.reason.as_str().to_owned(),
+            message: refusal.message,
+            rule: refusal.rule.map(Into::into),
+            by: by.map(str::to_owned),
+        });
+    }
+}
+
+/// A step in a hold's life, for the audit record.
+pub(crate) struct Event {
+    name: &'static str,
+    by: Option<String>,
+    note: Option<String>,
+}
+
+impl Event {
+    pub fn new(name: &'static str) -> Self {
+        Self { name, by: None, note: None }
+    }
+}
+
+const COLUMNS: &str = "id, state, collected, body";
+
+pub(crate) fn load(db: &Connection, seal: &Sealer, id: &str) -> Result<Option<Hold>, StoreError> {
+    select(db, seal, "id = ?1", [id]).map(|mut found| found.pop())
+}
+
+fn select(
+    db: &Connection,
+    seal: &Sealer,
+    condition: &str,
+    values: impl rusqlite::Params,
+) -> Result<Vec<Hold>, StoreError> {
+    let mut query = db.prepare_cached(&format!("SELECT {COLUMNS} FROM holds WHERE {condition}"))?;
+    query.query_and_then(values, |row| decode(seal, row))?.collect()
+}
+
+fn decode(seal: &Sealer, row: &Row) -> Result<Hold, StoreError> {
+    let (id, state, collected, body) = <(String, String, bool, String)>::try_from(row)?;
+    // The state is sealed in too, so that editing the column approves nothing.
+    let body = seal.open(format!("{id} {state}").as_bytes(), &body);
+    let damaged = || StoreError::Damaged("a hold does not decrypt");
+    let state = HoldState::parse(&state).ok_or_else(damaged)?;
+    Ok(Hold { state, collected, ..serde_json::from_slice(&body.ok_or_else(damaged)?)? })
+}
+
+pub(crate) fn save(
+    transaction: &mut Transaction,
+    seal: &Sealer,
+    hold: &Hold,
+    event: Option<Event>,
+) -> Result<(), StoreError> {
+    let Hold { id, state, created, expires, call, collected, .. } = hold;
+    let body = seal.seal(format!("{id} {state}").as_bytes(), &serde_json::to_vec(hold)?)?;
+    let (identity, caller) = (call.identity.to_string(), call.caller.key().to_string());
+    transaction.execute(
+        "INSERT INTO holds (id, identity, caller, tenant, state, created, expires, collected, body)
+         VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)
+         ON CONFLICT (id) DO UPDATE SET state = ?5, expires = ?7, collected = ?8, body = ?9",
+        (
+            id,
+            identity,
+            caller,
+            &call.caller.tenant,
+            state.as_str(),
+            created,
+            expires,
+            collected,
+            body,
+        ),
+    )?;
+    if let Some(event) = event {
+        let caller = Object::new()
+            .str("issuer", &call.caller.issuer)
+            .str("subject", &call.caller.subject)
+            .maybe_str("tenant", call.caller.tenant.as_ref())
+            .maybe_str("client", call.caller.client.as_ref());
+        let record = new_record(&call.id, "hold")
+            .str("hold", id)
+            .str("event", event.name)
+            .maybe_str("by", event.by)
+            .maybe_str("note", event.note)
+            .raw("caller", &caller.finish())
+            .str("server", &call.server)
+            .maybe_str("name", call.pin.map(|_| &call.name));
+        transaction.append(&call.id, &record.finish())?;
+    }
+    changes::note(transaction, "holds")
+}
+
+fn pending() -> HoldState {
+    HoldState::Pending
+}
