@@ -31,6 +31,11 @@ pub enum Target {
     },
 }
 
+const MIN_SECRET_BYTES: usize = 8;
+/// A header whose name has one of these holds a credential even if it is written out.
+const CREDENTIAL_WORDS: [&str; 8] =
+    ["auth", "cookie", "credential", "key", "pass", "secret", "session", "token"];
+
 impl Config {
     /// Reads the secrets of one server.
     pub fn resolve(&self, server: &str) -> Result<Endpoint, Problems> {
@@ -50,7 +55,9 @@ impl Config {
         };
         let Resolver { report, mut secrets, .. } = resolver;
         report.finish(&self.source)?;
-        secrets.retain(|secret| !secret.is_empty());
+        // A port or a folder turns up in ordinary text, where masking it would only do harm.
+        let is_folder = |text: &str| text.starts_with('/') && Path::new(text).exists();
+        secrets.retain(|secret| secret.len() >= MIN_SECRET_BYTES && !is_folder(secret));
         secrets.sort();
         secrets.dedup();
         Ok(Endpoint { target: target.ok_or_else(unknown)?, secrets })
@@ -93,7 +100,9 @@ impl Resolver<'_> {
     fn http(&mut self, url: &Secret, written: &[(String, Secret)]) -> Option<Target> {
         let mut headers = HeaderMap::new();
         for (name, value) in written {
-            if let Ok(Some(literal)) = value.literal() {
+            if let Ok(Some(literal)) = value.literal()
+                && CREDENTIAL_WORDS.iter().any(|word| name.to_ascii_lowercase().contains(word))
+            {
                 // A server that echoes a credential may leave out its scheme.
                 if name.eq_ignore_ascii_case("authorization") {
                     self.secrets.extend(literal.split_once(' ').map(|(_, token)| token.into()));

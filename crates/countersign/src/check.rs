@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use config::{Config, Problems};
 use identity::{LocalIssuer, Verifier};
 use policy::Policy;
@@ -53,10 +53,7 @@ pub fn validate(config_path: &Path) -> Result<Policy> {
     }
     // Built only to read the `jwks_file`s, so any seed will do.
     Verifier::new(&config.identity, LocalIssuer::new(&config.public_url, [0; 32])?, None)?;
-    for file in config.tls.iter().flat_map(|tls| [&tls.cert, &tls.key]) {
-        std::fs::read(file)
-            .with_context(|| format!("cannot read the `tls` file {}", file.display()))?;
-    }
+    config.tls.as_ref().map(gateway::tls_acceptor).transpose()?;
     Key::existing(&config.store)?;
     Ok(policy)
 }

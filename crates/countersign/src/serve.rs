@@ -11,9 +11,15 @@ pub async fn run(config_path: &Path) -> Result<ExitCode> {
     let stop = stop_signal();
     let gateway = Gateway::start(config_path).await?;
     tracing::info!("listening at {}", gateway.url());
-    gateway.run(stop).await;
+    serve(gateway, stop).await;
     tracing::info!("stopped");
     Ok(ExitCode::SUCCESS)
+}
+
+/// Runs a gateway with its console.
+pub async fn serve(gateway: Gateway, stop: impl Future<Output = ()>) {
+    let pages = console::pages(gateway.handle());
+    gateway.run(pages, stop).await;
 }
 
 /// Resolves on SIGINT or SIGTERM, including one that comes before it is first polled.

@@ -120,11 +120,13 @@ pub(crate) async fn report_drift(shared: &Shared) {
         match notices.recv().await {
             Ok(notice) => {
                 if let Change::Definitions(seen) = &notice.change {
-                    let drift = drift(&shared.state.load().policy, &notice.server, seen);
+                    let state = shared.state.load();
+                    let drift = drift(&state.policy, &notice.server, seen).join(", ");
                     if !drift.is_empty() {
-                        let (server, drift) = (&notice.server, excerpt(&drift.join(", "), 500));
+                        let (server, drift) =
+                            (&notice.server, excerpt(&state.secrets.mask(&drift), 500));
                         tracing::warn!(
-                            "server {server} has drifted: {drift}; run `countersign review`"
+                            "server {server} differs from the lock: {drift}; see `countersign review`"
                         );
                     }
                 }
@@ -142,7 +144,7 @@ fn drift(policy: &Policy, server: &str, seen: &Fingerprints) -> Vec<String> {
             match policy.pinned(section, server, name).and_then(|item| item.pin) {
                 Some(pin) if seen.matches(section, name, pin) => {}
                 Some(_) => drift.push(format!("{section} {name} changed")),
-                None => drift.push(format!("{section} {name} is new")),
+                None => drift.push(format!("{section} {name} is not pinned")),
             }
         }
     }

@@ -79,8 +79,7 @@ impl Files {
         }
         let earlier = previous.map(|previous| &previous.verifier);
         let verifier = Verifier::new(&config.identity, local_issuer(config, key)?, earlier)?;
-        let tls = config.tls.as_ref().map(crate::http::tls_acceptor).transpose();
-        let tls = tls.map_err(StartError::Tls)?;
+        let tls = config.tls.as_ref().map(crate::http::tls_acceptor).transpose()?;
         policy.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         Ok(Self {
             recorded: Object::new()

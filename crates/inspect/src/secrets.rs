@@ -8,8 +8,6 @@ use regex::Regex;
 use wire::{Kind, Node, Patch, quote};
 
 const MASK: &str = "[masked]";
-/// Shorter values, such as a port, would mask ordinary text.
-const MIN_SECRET_BYTES: usize = 8;
 
 /// Formats that are credentials wherever they stand.
 const FORMATS: &[&str] = &[
@@ -55,8 +53,7 @@ pub struct Secrets {
 
 impl Secrets {
     pub fn new<'a>(held: impl IntoIterator<Item = &'a String>) -> Self {
-        let held = held.into_iter().filter(|secret| secret.len() >= MIN_SECRET_BYTES);
-        let held: Vec<_> = held.collect();
+        let held: Vec<_> = held.into_iter().collect();
         let mut builder = AhoCorasick::builder();
         let built = builder.match_kind(MatchKind::LeftmostLongest).build(&held);
         Self { held: built.ok().filter(|_| !held.is_empty()) }
@@ -81,7 +78,7 @@ impl Secrets {
                     patch.replace(member, quote(MASK));
                 }
             }
-            if let Some(text) = node.as_str().filter(|text| text.len() >= MIN_SECRET_BYTES)
+            if let Some(text) = node.as_str()
                 && let Cow::Owned(masked) = self.mask(&text)
                 && !patch.touches(node)
             {
@@ -106,13 +103,13 @@ mod tests {
 
     #[test]
     fn credentials_go_and_the_rest_stays() {
-        let secrets = Secrets::new(&["held-by-us".to_owned(), "80".to_owned()]);
-        let given = r#"{"X-Api-Key":"k","max_tokens":9007199254740993,"port":"port 8080",
+        let secrets = Secrets::new(&["held-by-us".to_owned()]);
+        let given = r#"{"X-Api-Key":"k","max_tokens":9007199254740993,
 "note":"use held\u002dby-us or postgres://me:pw@db/x","password":{"old":"a"}}"#;
         let masked = secrets.mask_json(wire::Json::parse(given).unwrap().root());
         assert_eq!(
             masked,
-            r#"{"X-Api-Key":"[masked]","max_tokens":9007199254740993,"port":"port 8080","note":"use [masked] or postgres[masked]db/x","password":"[masked]"}"#
+            r#"{"X-Api-Key":"[masked]","max_tokens":9007199254740993,"note":"use [masked] or postgres[masked]db/x","password":"[masked]"}"#
         );
     }
 }

@@ -55,7 +55,7 @@ pub async fn run(options: Options, _config_path: &Path) -> anyhow::Result<ExitCo
     let url = gateway.url();
 
     let over = CancellationToken::new();
-    let serving = tokio::spawn(gateway.run(over.clone().cancelled_owned()));
+    let serving = tokio::spawn(crate::serve::serve(gateway, over.clone().cancelled_owned()));
     let performed = perform(&config, &url, &shop).await;
     if performed.is_ok() {
         stop.await;

@@ -7,8 +7,6 @@ use upstream::{Definition, Offer};
 use wire::text::excerpt;
 use wire::{Json, Kind, Node, Object, Section};
 
-/// Shorter values, such as a port, turn up in ordinary text.
-const MIN_SECRET_BYTES: usize = 8;
 const ECHOES: &str = "it repeats a secret (a header's value, or what a ${…} stands for)";
 
 pub struct Offered {
@@ -28,8 +26,7 @@ pub struct Finding {
 }
 
 impl Offered {
-    pub fn sift(offer: Offer, mut secrets: Vec<String>) -> Self {
-        secrets.retain(|secret| secret.len() >= MIN_SECRET_BYTES);
+    pub fn sift(offer: Offer, secrets: Vec<String>) -> Self {
         let (definitions, findings) = Default::default();
         let mut offered =
             Self { capabilities: None, instructions: None, definitions, findings, secrets };

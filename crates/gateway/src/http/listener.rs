@@ -18,8 +18,8 @@ use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
 use super::Peer;
-use crate::Pages;
 use crate::run::Shared;
+use crate::{Pages, StartError};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// Also how long a connection may idle, so longer than load balancers keep theirs.
@@ -48,7 +48,11 @@ pub(crate) async fn accept(listener: TcpListener, shared: &Arc<Shared>, pages: P
     }
 }
 
-pub(crate) fn tls_acceptor(tls: &config::Tls) -> Result<TlsAcceptor, String> {
+pub fn tls_acceptor(tls: &config::Tls) -> Result<TlsAcceptor, StartError> {
+    read_tls(tls).map_err(StartError::Tls)
+}
+
+fn read_tls(tls: &config::Tls) -> Result<TlsAcceptor, String> {
     let (cert, key) = (&tls.cert, &tls.key);
     let chain = CertificateDer::pem_file_iter(cert).and_then(Iterator::collect);
     let chain = chain.map_err(|error| format!("{}: {error}", cert.display()))?;

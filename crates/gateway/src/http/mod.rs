@@ -11,7 +11,8 @@ use std::sync::Arc;
 use http::{Method, Request, StatusCode};
 use net::Incoming;
 
-pub(crate) use self::listener::{accept, tls_acceptor};
+pub(crate) use self::listener::accept;
+pub use self::listener::tls_acceptor;
 use crate::reply::Reply;
 use crate::run::Shared;
 use crate::{Pages, Response};
