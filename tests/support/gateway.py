@@ -22,7 +22,10 @@ PROTOCOL_REFUSALS = {
     "bad_request": (400, -32600),
     "header_mismatch": (400, -32020),
     "unsupported_version": (400, -32022),
-    "unknown_tool": (200, -32602),
+    **dict.fromkeys(["unknown_tool", "unknown_prompt", "unknown_task", "bad_state"], (200, -32602)),
+    "invalid_params": (200, -32602),
+    "unknown_resource": (200, None),
+    "unknown_session": (404, None),
 }
 
 
@@ -55,6 +58,15 @@ class Gateway:
         self.config["servers"][name] = connection | usual | settings
         self.config["rules"].append({"name": f"use-{name}", "tools": [f"{name}.*"], "then": "allow"})
         return self.config["servers"][name]
+
+    def add_rule(self, then="allow", **fields):
+        rules = self.config["rules"]
+        rules.append({"name": f"rule-{len(rules)}", "then": then} | fields)
+        return rules[-1]
+
+    def restart(self):
+        assert self.stop() == 0
+        return self.serve()
 
     def start(self):
         """Pins every definition and serves."""
@@ -106,12 +118,12 @@ class Gateway:
         assert status in (None, done.returncode), f"{arguments} exited with {done.returncode}:\n{done.output}"
         return done
 
-    def client(self, era=MODERN, path="/mcp", **claims):
+    def client(self, era=MODERN, path="/mcp", capabilities=None, **claims):
         """A client with a good token, in which `claims` are changed."""
-        return self.client_with(self.issuer.token(**claims), era, path)
+        return self.client_with(self.issuer.token(**claims), era, path, capabilities)
 
-    def client_with(self, token, era=MODERN, path="/mcp"):
-        return Client(self.url + path, token, era, self.tls)
+    def client_with(self, token, era=MODERN, path="/mcp", capabilities=None):
+        return Client(self.url + path, token, era, self.tls, capabilities)
 
     def get(self, path, headers=None):
         return fetch(self.url + path, headers=headers, tls=self.tls)

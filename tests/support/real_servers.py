@@ -1,8 +1,9 @@
 """Published MCP servers, each with something to serve."""
 
 import subprocess
+from contextlib import contextmanager
 
-from support.machine import NODE, NODE_MODULES, VENV
+from support.machine import NODE, NODE_MODULES, SUPPORT, VENV, free_port, listening
 
 
 def filesystem_server(folder):
@@ -20,3 +21,16 @@ def git_server(folder):
         [*git, "commit", "--quiet", "--no-gpg-sign", "--allow-empty", "-m", "Plant a tree"], check=True
     )
     return {"command": str(VENV / "bin/mcp-server-git"), "args": ["--repository", str(folder)]}
+
+
+@contextmanager
+def everything_server(transport, env):
+    """The reference server over `stdio`, `streamableHttp` or `sse`."""
+    script = str(NODE_MODULES / "@modelcontextprotocol/server-everything/dist/index.js")
+    if transport == "stdio":
+        yield {"command": str(NODE), "args": [script], "env": env}
+        return
+    port = free_port()
+    command = [NODE, "--import", SUPPORT / "loopback.mjs", script, transport]
+    with listening(command, port, env=env | {"PORT": str(port)}):
+        yield {"url": f"http://127.0.0.1:{port}/{'sse' if transport == 'sse' else 'mcp'}"}
