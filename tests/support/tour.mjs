@@ -45,7 +45,7 @@ const transport = target.url
   ? new Http(new URL(target.url), { requestInit })
   : new sdk.StdioClientTransport(target);
 await client.connect(transport);
-const modern = transport.protocolVersion === "2026-07-28";
+const modern = !first && client.getNegotiatedProtocolVersion() === "2026-07-28";
 if (!modern) await client.setLoggingLevel("debug");
 
 const actions = {
