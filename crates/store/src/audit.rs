@@ -1,6 +1,6 @@
 //! Reading the record, whether or not a gateway is writing it.
 
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 use std::path::Path;
 
 use rusqlite::Connection;
@@ -10,7 +10,7 @@ use crate::{Key, StoreError, Verification, verify};
 
 const PAGE: i64 = 128;
 
-pub struct Audit(Connection);
+pub struct Audit(pub(crate) Connection);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Record {
@@ -37,15 +37,28 @@ impl Audit {
     pub fn each(
         &self,
         order: Order,
+        visit: impl FnMut(Record) -> ControlFlow<()>,
+    ) -> Result<(), StoreError> {
+        self.each_in(1..self.newest()? + 1, order, visit)
+    }
+
+    pub(crate) fn newest(&self) -> Result<u64, StoreError> {
+        let sql = "SELECT coalesce(max(seq), 0) FROM records WHERE seq > 0";
+        Ok(self.0.query_row(sql, [], |row| row.get::<_, i64>(0))?.cast_unsigned())
+    }
+
+    pub(crate) fn each_in(
+        &self,
+        range: Range<u64>,
+        order: Order,
         mut visit: impl FnMut(Record) -> ControlFlow<()>,
     ) -> Result<(), StoreError> {
         let direction = if order == Order::OldestFirst { "ASC" } else { "DESC" };
         let sql = format!(
             "SELECT seq, hash, call, body FROM records WHERE seq BETWEEN ?1 AND ?2 ORDER BY seq {direction} LIMIT {PAGE}"
         );
-        let newest =
-            self.0.query_row("SELECT coalesce(max(seq), 0) FROM records", [], |row| row.get(0))?;
-        let (mut first, mut last): (i64, i64) = (1, newest);
+        let (mut first, mut last) =
+            (range.start.cast_signed(), range.end.saturating_sub(1).cast_signed());
         loop {
             let page = self.records(&sql, (first, last))?;
             let Some(reached) = page.last().map(|record| record.seq.cast_signed()) else {

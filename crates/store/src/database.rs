@@ -35,6 +35,18 @@ const MIGRATIONS: &[&str] = &["
     CREATE INDEX charges_by_bucket ON charges (bucket, time);
     CREATE TABLE totals (bucket TEXT PRIMARY KEY, since INTEGER NOT NULL, total INTEGER NOT NULL);
     CREATE TABLE revocations (kind TEXT NOT NULL, name TEXT NOT NULL, person TEXT NOT NULL, time INTEGER NOT NULL, PRIMARY KEY (kind, name));
+", "
+    CREATE TABLE rolled_up (seq INTEGER NOT NULL, began INTEGER);
+    INSERT INTO rolled_up (seq) VALUES (0);
+    CREATE TABLE callers (
+        key TEXT PRIMARY KEY, issuer TEXT NOT NULL, subject TEXT NOT NULL, tenant TEXT, client TEXT,
+        claims TEXT, time INTEGER, call TEXT
+    );
+    CREATE TABLE traffic (
+        hour INTEGER NOT NULL, caller TEXT NOT NULL, calls INTEGER NOT NULL, refused INTEGER NOT NULL, held INTEGER NOT NULL,
+        timed INTEGER NOT NULL, total_us INTEGER NOT NULL, slowest_us INTEGER NOT NULL, PRIMARY KEY (hour, caller)
+    );
+    CREATE TABLE uses (caller TEXT NOT NULL, kind TEXT NOT NULL, name TEXT NOT NULL, time INTEGER NOT NULL, PRIMARY KEY (caller, kind, name));
 "];
 
 /// Commits do not sync: the queue syncs the log for those who need it, while later commits go on.

@@ -12,7 +12,7 @@ use crate::checkpoint::{Notary, Signer};
 use crate::database::{self, Identity};
 use crate::queue::Queue;
 use crate::writer::{Transaction, Write, Writer};
-use crate::{Checkpoints, Durability, Key, Sealer, StoreError, folder};
+use crate::{Audit, Checkpoints, Durability, Key, Sealer, StoreError, folder};
 
 /// Cheap to clone. Several processes may write to one store at once.
 #[derive(Clone)]
@@ -22,6 +22,8 @@ pub(crate) struct Inner {
     pub outcomes: Sealer,
     pub holds: Sealer,
     pub notary: Notary,
+    /// For long queries, which must not hold up `reader`.
+    pub history: Arc<tokio::sync::Mutex<Audit>>,
     folder: PathBuf,
     queue: Queue,
     reader: Arc<tokio::sync::Mutex<Connection>>,
@@ -41,6 +43,7 @@ impl Store {
             folder: folder.to_owned(),
             queue: Queue::start(Writer::new(db, sealed), folder.join(folder::WRITE_AHEAD_LOG))?,
             reader: Arc::new(database::open_reader(folder)?.into()),
+            history: Arc::new(Audit::open(folder)?.into()),
             claim: Mutex::new(None),
         }));
         store.checkpoint_every(checkpoints.every);

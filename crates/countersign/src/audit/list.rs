@@ -1,16 +1,14 @@
 //! `countersign audit list`.
 
-use std::collections::HashMap;
 use std::io::{self, BufWriter, Write};
 use std::num::NonZeroUsize;
-use std::ops::ControlFlow;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Args;
-use store::{Audit, Order};
+use store::{Audit, Filter};
 
-use super::{Entry, Table};
+use super::Table;
 use crate::output::{note, unless_closed, write_line};
 
 #[derive(Args)]
@@ -21,6 +19,12 @@ pub struct Options {
     /// Only this user's calls
     #[arg(long)]
     user: Option<String>,
+    /// Only this tenant's calls
+    #[arg(long)]
+    tenant: Option<String>,
+    /// Only calls through this client
+    #[arg(long)]
+    client: Option<String>,
     /// Only calls of this tool; * matches anything
     #[arg(long, value_name = "SERVER.NAME")]
     tool: Option<String>,
@@ -33,7 +37,7 @@ pub struct Options {
 }
 
 pub fn run(options: &Options, audit: &Audit) -> Result<ExitCode> {
-    let calls = latest(options, audit)?;
+    let calls = audit.search(&options.filter(), None, options.limit.get(), u64::MAX)?.entries;
     if calls.is_empty() && !options.json {
         note("No calls were found.");
     }
@@ -47,39 +51,15 @@ pub fn run(options: &Options, audit: &Audit) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Newest first. An outcome stands for its decision too.
-fn latest(options: &Options, audit: &Audit) -> Result<Vec<Entry>> {
-    let mut calls = Vec::<Entry>::new();
-    // Outcomes whose decision is still to come, with their place in `calls` if they are shown.
-    let mut open = HashMap::<String, Option<usize>>::new();
-    audit.each(Order::NewestFirst, |record| {
-        let entry = Entry::read(&record);
-        if entry.is(&["kind"], "decision")
-            && let Some(place) = open.remove(&entry.call)
-        {
-            if let Some(outcome) = place.and_then(|place| calls.get_mut(place)) {
-                outcome.complete(&entry);
-            }
-        } else if calls.len() < options.limit.get() {
-            let shown = options.selects(&entry);
-            if entry.is(&["kind"], "outcome") {
-                open.insert(entry.call.clone(), shown.then_some(calls.len()));
-            }
-            calls.extend(shown.then_some(entry));
-        }
-        match calls.len() < options.limit.get() || open.values().any(Option::is_some) {
-            true => ControlFlow::Continue(()),
-            false => ControlFlow::Break(()),
-        }
-    })?;
-    Ok(calls)
-}
-
 impl Options {
-    fn selects(&self, entry: &Entry) -> bool {
-        let is_tool = |glob| entry.target().is_some_and(|name| config::glob_matches(glob, &name));
-        self.user.as_ref().is_none_or(|user| entry.is(&["caller", "subject"], user))
-            && self.tool.as_deref().is_none_or(is_tool)
-            && (!self.denied || entry.is(&["verdict"], "denied"))
+    fn filter(&self) -> Filter {
+        Filter {
+            user: self.user.clone(),
+            tenant: self.tenant.clone(),
+            client: self.client.clone(),
+            tool: self.tool.clone(),
+            verdict: self.denied.then(|| "denied".into()),
+            ..Filter::default()
+        }
     }
 }

@@ -1,6 +1,5 @@
 //! `countersign audit`.
 
-mod entry;
 mod list;
 mod table;
 mod verify;
@@ -13,11 +12,10 @@ use std::process::ExitCode;
 use anyhow::{Result, anyhow};
 use clap::{Args, Subcommand};
 use config::Config;
-use store::{Audit, Order};
+use store::{Audit, Entry, Order, Sheet};
 use wire::text::excerpt;
 
 use crate::output::{note, print, unless_closed, write_line};
-use entry::Entry;
 use table::Table;
 
 #[derive(Args)]
@@ -48,6 +46,9 @@ enum Command {
         /// Print whole records, one JSON object a line
         #[arg(long)]
         json: bool,
+        /// Print the main members as CSV, safe to open in a spreadsheet
+        #[arg(long, conflicts_with = "json")]
+        csv: bool,
     },
 }
 
@@ -66,7 +67,8 @@ pub fn run(Options { store, command }: Options, config_path: &Path) -> Result<Ex
         Command::List(options) => list::run(&options, &open()?),
         Command::Show { call, json } => show(&open()?, &call, json),
         Command::Verify(options) => verify::run(&options, &store, checkpoints),
-        Command::Export { json } => export(&open()?, json),
+        Command::Export { csv: true, .. } => export_csv(&open()?),
+        Command::Export { json, .. } => export(&open()?, json),
     }
 }
 
@@ -86,15 +88,30 @@ fn show(audit: &Audit, call: &str, json: bool) -> Result<ExitCode> {
 fn export(audit: &Audit, json: bool) -> Result<ExitCode> {
     let mut out = BufWriter::new(io::stdout().lock());
     let mut table = Table::default();
-    let mut written = Ok(());
-    audit.each(Order::OldestFirst, |record| {
-        let entry = Entry::read(&record);
-        written = match json {
-            true => write_line(&mut out, &entry.json()),
-            false => table.add(&entry, &mut out),
-        };
-        if written.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    let written = write_each(audit, |entry| match json {
+        true => write_line(&mut out, &entry.json()),
+        false => table.add(entry, &mut out),
     })?;
     unless_closed(written.and_then(|()| table.flush(&mut out)).and_then(|()| out.flush()))?;
     Ok(ExitCode::SUCCESS)
+}
+
+fn export_csv(audit: &Audit) -> Result<ExitCode> {
+    let mut sheet = Sheet::new(io::stdout().lock())?;
+    let written = write_each(audit, |entry| sheet.add(entry))?;
+    unless_closed(written.and_then(|()| sheet.finish().map(drop)))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Stops at the first write that fails, which is the inner result.
+fn write_each(
+    audit: &Audit,
+    mut write: impl FnMut(&Entry) -> io::Result<()>,
+) -> Result<io::Result<()>> {
+    let mut written = Ok(());
+    audit.each(Order::OldestFirst, |record| {
+        written = write(&Entry::read(&record));
+        if written.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    })?;
+    Ok(written)
 }

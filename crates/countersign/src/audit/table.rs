@@ -2,9 +2,9 @@
 
 use std::io::{self, Write};
 
+use store::Entry;
 use wire::text::excerpt;
 
-use super::Entry;
 use crate::output::write_line;
 
 const HEADINGS: [&str; 7] = ["TIME", "CALL", "USER", "TENANT", "TOOL", "VERDICT", "RESULT"];
@@ -42,17 +42,6 @@ impl Table {
 
 fn row(entry: &Entry) -> Row {
     let text = |path: &[&str]| entry.text(path).map(String::from);
-    let result = match (text(&["reason"]), text(&["outcome"])) {
-        _ if entry.is_damaged() => Some("damaged: run `countersign audit verify`".into()),
-        (Some(reason), Some(outcome)) if outcome != "not_run" => {
-            Some(format!("{outcome} ({reason})"))
-        }
-        (Some(reason), _) => Some(match text(&["count"]) {
-            Some(count) => format!("{reason} ({count} more)"),
-            None => reason,
-        }),
-        (None, outcome) => outcome,
-    };
     let cells = [
         text(&["time"]),
         Some(entry.call.clone()),
@@ -60,7 +49,7 @@ fn row(entry: &Entry) -> Row {
         text(&["caller", "tenant"]),
         entry.target().or_else(|| text(&["method"])),
         text(&["verdict"]),
-        result,
+        entry.result(),
     ];
     cells.map(|cell| excerpt(cell.as_deref().unwrap_or("-"), MAX_CELL_CHARS))
 }

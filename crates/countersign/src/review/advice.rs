@@ -1,9 +1,9 @@
 //! What still keeps pinned tools from clients, and the lines that would change that.
 
 use config::{Config, Effect, Lock, Pin, glob_matches};
+use review::Proposal;
 use wire::quote;
 
-use super::proposal::Proposal;
 use crate::output::count;
 
 pub fn on_unexposed(config: &Config, lock: &Lock, covers: impl Fn(&str) -> bool) -> Vec<String> {

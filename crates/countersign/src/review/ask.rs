@@ -4,8 +4,8 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 use config::Tier;
+use review::{Change, Edit};
 
-use super::change::{Change, Edit};
 use super::report::grades;
 use crate::output::{count, print, unless_closed};
 

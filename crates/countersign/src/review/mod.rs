@@ -1,13 +1,9 @@
 //! `countersign review`: from what the servers offer now to the lock.
 //!
-//! `survey` connects, `offered` keeps what can be pinned, `change` compares that with the lock,
-//! and then a flag or a person (`ask`) says which changes are accepted.
+//! `survey` connects, and a flag or a person (`ask`) says which changes are accepted.
 
 mod advice;
 mod ask;
-mod change;
-mod offered;
-mod proposal;
 mod report;
 mod survey;
 
@@ -19,10 +15,9 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use config::{Config, Lock, PinnedServer};
+use review::{Change, Offered};
 
 use crate::output::{count, note};
-use change::Change;
-use offered::Offered;
 use report::Report;
 
 #[derive(Args, Default)]
@@ -114,7 +109,7 @@ impl Review {
 
     async fn examine(&mut self) -> Result<()> {
         let names = self.runnable().await?;
-        for (name, surveyed) in survey::all(&self.config, names, self.report).await? {
+        for (name, surveyed) in survey::all(&self.config, names, self.report).await {
             match surveyed {
                 Ok(offered) => self.examine_server(name, &offered).await?,
                 Err(why) => self.failed.push((name, why)),
@@ -139,9 +134,7 @@ impl Review {
     async fn runnable(&mut self) -> Result<Vec<String>> {
         let mut names = Vec::new();
         for (name, settings) in self.config.servers.iter().filter(|(n, _)| self.options.covers(n)) {
-            let pinned = self.lock.servers.get(name).and_then(|pinned| pinned.launch.as_ref());
-            if let Some(change) = Change::launch(pinned, settings.launch())
-                && change.after.is_some()
+            if let Some(change) = Change::unaccepted_launch(&self.lock, name, settings)
                 && self.mode != Mode::AcceptAll
             {
                 self.report.change(name, &change, false)?;
@@ -167,7 +160,7 @@ impl Review {
             Mode::Look => false,
         };
         let mut pinned = self.lock.servers.get(&name).cloned().unwrap_or_default();
-        let changes = change::between(&pinned, offered, settings, believed);
+        let changes = review::between(&pinned, offered, settings, believed);
         for change in &changes {
             self.report.change(&name, change, self.mode == Mode::AcceptAll)?;
         }
@@ -183,7 +176,7 @@ impl Review {
         self.accepted += accepted.len();
         self.waiting += found - accepted.len();
         if !accepted.is_empty() {
-            change::apply(accepted, offered, &mut pinned);
+            review::apply(accepted, offered, &mut pinned);
             self.updates.insert(name, Some(pinned));
         }
         Ok(())

@@ -2,11 +2,10 @@
 
 use anyhow::Result;
 use config::Tier;
+use review::{Change, Finding, Grading};
 use wire::Object;
 use wire::text::excerpt;
 
-use super::change::{Change, Grading};
-use super::offered::Finding;
 use crate::output::{note, print};
 
 #[derive(Clone, Copy, PartialEq)]

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use config::Config;
 use upstream::{Definition, Offer};
 use wire::text::excerpt;
 use wire::{Json, Kind, Node, Object, Section};
@@ -26,7 +27,15 @@ pub struct Finding {
 }
 
 impl Offered {
-    pub fn sift(offer: Offer, secrets: Vec<String>) -> Self {
+    /// Connects once. This runs the launch command: see [`crate::Change::unaccepted_launch`].
+    pub async fn survey(config: &Config, name: &str) -> Result<Self, String> {
+        let endpoint = config.resolve(name).map_err(|problems| problems.to_string())?;
+        let settings = config.servers.get(name).ok_or("the server is not configured")?;
+        let secrets = endpoint.secrets.clone();
+        Ok(Self::sift(upstream::Server::survey(name, settings, endpoint).await?, secrets))
+    }
+
+    fn sift(offer: Offer, secrets: Vec<String>) -> Self {
         let (definitions, findings) = Default::default();
         let mut offered =
             Self { capabilities: None, instructions: None, definitions, findings, secrets };

@@ -5,13 +5,12 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use config::{Launch, Pin, PinnedServer, Tier};
-use similar::TextDiff;
+use config::{Launch, Lock, Pin, PinnedServer, Tier};
+use similar::{ChangeTag, TextDiff};
 use wire::text::{excerpt, visible};
 use wire::{Json, Section};
 
-use super::Offered;
-use super::proposal::Proposal;
+use crate::{Offered, Proposal};
 
 /// After this a diff is still right, but may be longer than it need be.
 const DIFF_PATIENCE: Duration = Duration::from_secs(1);
@@ -105,7 +104,13 @@ pub fn apply(accepted: Vec<Change>, offered: &Offered, pinned: &mut PinnedServer
 }
 
 impl Change {
-    pub fn launch(pinned: Option<&Launch>, configured: Option<Launch>) -> Option<Self> {
+    /// The command that surveying the server would run, if nobody has accepted it yet.
+    pub fn unaccepted_launch(lock: &Lock, name: &str, settings: &config::Server) -> Option<Self> {
+        let pinned = lock.servers.get(name).and_then(|pinned| pinned.launch.as_ref());
+        Self::launch(pinned, settings.launch()).filter(|change| change.after.is_some())
+    }
+
+    fn launch(pinned: Option<&Launch>, configured: Option<Launch>) -> Option<Self> {
         (pinned != configured.as_ref()).then(|| {
             let after = configured.as_ref().map(Launch::to_string);
             Self::new(Edit::Launch(configured), pinned.map(Launch::to_string), after)
@@ -154,6 +159,21 @@ impl Change {
         }
         let diff = TextDiff::configure().timeout(DIFF_PATIENCE).diff_lines(&before, &after);
         diff.unified_diff().to_string()
+    }
+
+    /// The whole text in runs of words that are kept, deleted or inserted.
+    pub fn words(&self) -> Vec<(ChangeTag, String)> {
+        let [before, after] =
+            [&self.before, &self.after].map(|text| visible(text.as_deref().unwrap_or_default()));
+        let diff = TextDiff::configure().timeout(DIFF_PATIENCE).diff_words(&*before, &*after);
+        let mut runs = Vec::<(ChangeTag, String)>::new();
+        for word in diff.iter_all_changes() {
+            match runs.last_mut() {
+                Some((tag, text)) if *tag == word.tag() => text.push_str(word.value()),
+                _ => runs.push((word.tag(), word.value().to_owned())),
+            }
+        }
+        runs
     }
 
     fn new(edit: Edit, before: Option<String>, after: Option<String>) -> Self {

@@ -2,13 +2,25 @@
 
 use std::borrow::Cow;
 
-use store::Record;
+use chrono::DateTime;
+use policy::Caller;
 use wire::text::excerpt;
 use wire::{Json, Node, Object};
 
+use crate::Record;
+
+/// A caller, as far as it stays the same from token to token.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub struct Party {
+    pub issuer: String,
+    pub subject: String,
+    pub tenant: Option<String>,
+    pub client: Option<String>,
+}
+
 pub struct Entry {
     pub call: String,
-    seq: u64,
+    pub seq: u64,
     hash: String,
     /// The stored text, if that is not a record.
     body: Result<Json, String>,
@@ -34,8 +46,49 @@ impl Entry {
 
     /// The string or number at `path`.
     pub fn text(&self, path: &[&str]) -> Option<Cow<'_, str>> {
-        let value = self.body.as_ref().ok()?.root().path(path)?;
+        let value = self.node(path)?;
         Some(value.as_str().unwrap_or(value.raw().into()))
+    }
+
+    pub fn node(&self, path: &[&str]) -> Option<Node<'_>> {
+        self.body.as_ref().ok()?.root().path(path)
+    }
+
+    /// The strings of the list at `path`.
+    pub fn list(&self, path: &[&str]) -> Vec<String> {
+        let items = self.node(path).into_iter().flat_map(Node::items);
+        items.filter_map(|item| item.as_str().map(String::from)).collect()
+    }
+
+    /// Seconds since the epoch.
+    pub fn time(&self) -> Option<i64> {
+        Some(DateTime::parse_from_rfc3339(&self.text(&["time"])?).ok()?.timestamp())
+    }
+
+    pub fn party(&self) -> Option<Party> {
+        let part = |key| self.text(&["caller", key]).map(String::from);
+        Some(Party {
+            issuer: part("issuer")?,
+            subject: part("subject")?,
+            tenant: part("tenant"),
+            client: part("client"),
+        })
+    }
+
+    /// How it ended, in a few words.
+    pub fn result(&self) -> Option<String> {
+        let text = |key| self.text(&[key]).map(String::from);
+        match (text("reason"), text("outcome")) {
+            _ if self.is_damaged() => Some("damaged: run `countersign audit verify`".into()),
+            (Some(reason), Some(outcome)) if outcome != "not_run" => {
+                Some(format!("{outcome} ({reason})"))
+            }
+            (Some(reason), _) => Some(match text("count") {
+                Some(count) => format!("{reason} ({count} more)"),
+                None => reason,
+            }),
+            (None, outcome) => outcome.or_else(|| text("event")),
+        }
     }
 
     pub fn is(&self, path: &[&str], text: &str) -> bool {
@@ -49,7 +102,7 @@ impl Entry {
     }
 
     /// Adds to an outcome what only its decision holds.
-    pub fn complete(&mut self, decision: &Self) {
+    pub(super) fn complete(&mut self, decision: &Self) {
         let (Ok(own), Ok(decision)) = (&mut self.body, &decision.body) else { return };
         let whole = ["arguments", "arguments_digest"]
             .into_iter()
@@ -85,5 +138,12 @@ impl Entry {
         }
         lines.push(line("hash", &self.hash));
         lines.join("\n")
+    }
+}
+
+impl From<&Caller> for Party {
+    fn from(caller: &Caller) -> Self {
+        let Caller { issuer, subject, tenant, client, .. } = caller.clone();
+        Self { issuer, subject, tenant, client }
     }
 }

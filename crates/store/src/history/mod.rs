@@ -1,0 +1,46 @@
+//! Questions about what happened. They have a connection of their own, and writing a record
+//! costs nothing more for them: scans are bounded, and totals are rolled up when asked for.
+
+mod entry;
+mod filter;
+mod rollup;
+mod search;
+mod sheet;
+mod totals;
+
+pub use entry::{Entry, Party};
+pub use filter::Filter;
+pub use search::Found;
+pub use sheet::Sheet;
+pub use totals::{HOUR, Known, Traffic, Uses};
+
+use crate::{Audit, Store, StoreError};
+
+/// How many records one search looks at.
+const SCAN: u64 = 50_000;
+
+impl Store {
+    /// The newest entries that precede the record `before`. A decision and its outcome are one.
+    pub async fn records(
+        &self,
+        filter: Filter,
+        before: Option<u64>,
+        limit: usize,
+    ) -> Result<Found, StoreError> {
+        self.look_back(move |audit| audit.search(&filter, before, limit, SCAN)).await
+    }
+
+    /// Every record of one call, oldest first.
+    pub async fn records_of(&self, call: &str) -> Result<Vec<Entry>, StoreError> {
+        let call = call.to_owned();
+        self.look_back(move |audit| Ok(audit.call(&call)?.iter().map(Entry::read).collect())).await
+    }
+
+    async fn look_back<T: Send + 'static>(
+        &self,
+        query: impl FnOnce(&Audit) -> Result<T, StoreError> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        let audit = self.0.history.clone().lock_owned().await;
+        tokio::task::spawn_blocking(move || query(&audit)).await?
+    }
+}
