@@ -1,21 +1,60 @@
 //! Server-rendered pages and the admin API.
+//!
+//! Every route in `private` is behind `guard`, so its handler runs only for a [`Visitor`], and
+//! only once a change has proved where it came from.
+
+mod api;
+mod error;
+mod filters;
+mod frame;
+mod guard;
+mod holds;
+mod login;
+mod markup;
+mod revocations;
+mod session;
 
 use std::sync::Arc;
 
-use axum::Router;
-use axum::extract::ConnectInfo;
+use axum::extract::{ConnectInfo, DefaultBodyLimit};
+use axum::{Router, middleware};
 use futures_util::{FutureExt, StreamExt, stream};
 use gateway::{Handle, Pages};
 use http_body_util::{BodyExt, BodyStream, StreamBody};
 use tower_service::Service;
 
+use crate::error::{Error, Result};
+use crate::frame::{Frame, render};
+pub use crate::holds::{Action, HoldView, OPEN_STATES, timestamp};
+pub use crate::revocations::{RevocationView, is_not_revoked, revocable_name};
+use crate::session::Visitor;
+
+/// What every handler can reach.
+#[derive(Clone)]
+struct Console {
+    gateway: Handle,
+}
+
 pub fn pages(gateway: Handle) -> Pages {
-    let router = Router::new().with_state(gateway);
+    let console = Console { gateway };
+    let router = private()
+        .route_layer(middleware::from_fn_with_state(console.clone(), guard::require_login))
+        .merge(login::public_routes())
+        .merge(frame::assets())
+        .fallback(async || Error::not_found("There is no such page."))
+        .layer(DefaultBodyLimit::max(guard::MAX_BODY_BYTES))
+        .layer(middleware::from_fn_with_state(console.clone(), guard::protect))
+        .with_state(console);
     Arc::new(move |mut request, peer| {
         request.extensions_mut().insert(ConnectInfo(peer));
         let response = Service::call(&mut Router::clone(&router), request);
         response.map(|Ok(response)| response.map(|body| until_error(body).boxed_unsync())).boxed()
     })
+}
+
+fn private() -> Router<Console> {
+    let areas = [login::routes(), holds::routes(), revocations::routes()];
+    areas.into_iter().fold(Router::new(), Router::merge)
 }
 
 fn until_error(

@@ -3,11 +3,15 @@
 mod audit;
 mod check;
 mod demo;
+mod holds;
+mod operator;
 mod output;
 mod review;
+mod revoke;
 mod serve;
 mod stdio;
 mod token;
+mod user;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -55,6 +59,16 @@ enum Command {
     /// Make bearer tokens without an identity provider
     #[command(subcommand)]
     Token(token::Command),
+    /// Manage local logins for the console
+    #[command(subcommand)]
+    User(user::Command),
+    /// See and answer calls that wait for a person
+    #[command(subcommand)]
+    Holds(holds::Command),
+    /// Switch off a server, tool, user, client, token or scope, within a second
+    Revoke(revoke::Options),
+    /// Undo a revocation
+    Restore(revoke::Options),
     /// Read and prove the record of calls
     Audit(audit::Options),
     /// Print the configuration's JSON Schema, for editors
@@ -90,6 +104,10 @@ async fn run(Arguments { config, command }: Arguments) -> Result<ExitCode> {
         Command::Check => check::run(&config),
         Command::Review(options) => review::run(options, &config).await,
         Command::Token(command) => token::run(command, &config),
+        Command::User(command) => user::run(command, &config).await,
+        Command::Holds(command) => holds::run(command, &config).await,
+        Command::Revoke(options) => revoke::run(options, true, &config).await,
+        Command::Restore(options) => revoke::run(options, false, &config).await,
         Command::Audit(options) => audit::run(options, &config),
         Command::Schema => {
             output::print(config::json_schema().trim_end())?;

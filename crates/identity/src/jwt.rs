@@ -35,6 +35,12 @@ pub fn bearer(header: &[u8]) -> Result<&[u8], Rejection> {
     Ok(token)
 }
 
+/// The name under which a token is revoked, as [`policy::Caller::token_id`] gives it.
+pub fn token_id(token: &str) -> Result<String, Rejection> {
+    let token = Jwt::parse(bearer(token.as_bytes()).unwrap_or(token.as_bytes()))?;
+    Ok(token.claims().get_str("jti").map_or_else(|| token.digest().to_string(), Into::into))
+}
+
 /// The algorithms that are accepted. Shared secrets and `none` are not among them.
 pub fn algorithm(name: &str) -> Option<Algorithm> {
     Some(match name {

@@ -7,12 +7,15 @@ mod error;
 mod jwt;
 mod keys;
 mod local;
+mod password;
 mod provider;
 mod resource;
 mod verifier;
 
 pub use error::{IdentityError, Rejection};
+pub use jwt::token_id;
 pub use local::{Grant, LocalIssuer};
+pub use password::{LoginError, check_password, hash_password};
 pub use verifier::{ANONYMOUS, Verifier};
 
 #[cfg(test)]

@@ -47,6 +47,11 @@ const MIGRATIONS: &[&str] = &["
         timed INTEGER NOT NULL, total_us INTEGER NOT NULL, slowest_us INTEGER NOT NULL, PRIMARY KEY (hour, caller)
     );
     CREATE TABLE uses (caller TEXT NOT NULL, kind TEXT NOT NULL, name TEXT NOT NULL, time INTEGER NOT NULL, PRIMARY KEY (caller, kind, name));
+", "
+    CREATE TABLE logins (name TEXT PRIMARY KEY, body TEXT NOT NULL);
+    CREATE TABLE sessions (id TEXT PRIMARY KEY, login TEXT, ends INTEGER NOT NULL, seen INTEGER NOT NULL, body TEXT NOT NULL);
+    CREATE TABLE failures (key TEXT PRIMARY KEY, count INTEGER NOT NULL, time INTEGER NOT NULL);
+    CREATE INDEX failures_by_age ON failures (time);
 "];
 
 /// Commits do not sync: the queue syncs the log for those who need it, while later commits go on.

@@ -16,6 +16,7 @@ pub struct Revocation {
 impl Store {
     /// Revokes or restores, and records it. Returns whether anything changed.
     pub async fn set_revoked(&self, entry: Revocation, revoked: bool) -> Result<bool, StoreError> {
+        let store = self.clone();
         self.write(Durability::Synced, entry.name.len(), move |transaction| {
             let Revocation { kind, name, by, time } = &entry;
             let changed = match revoked {
@@ -35,6 +36,7 @@ impl Store {
                     .str("by", by);
                 transaction.append(&id, &record.finish())?;
                 changes::note(transaction, "revocations")?;
+                crate::logins::end_revoked_sessions(transaction, &store.0.logins)?;
             }
             Ok(changed)
         })

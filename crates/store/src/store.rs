@@ -21,6 +21,7 @@ pub struct Store(pub(crate) Arc<Inner>);
 pub(crate) struct Inner {
     pub outcomes: Sealer,
     pub holds: Sealer,
+    pub logins: Sealer,
     pub notary: Notary,
     /// For long queries, which must not hold up `reader`.
     pub history: Arc<tokio::sync::Mutex<Audit>>,
@@ -39,6 +40,7 @@ impl Store {
         let store = Self(Arc::new(Inner {
             outcomes: key.sealer("stored outcomes"),
             holds: key.sealer("holds"),
+            logins: key.sealer("logins"),
             notary,
             folder: folder.to_owned(),
             queue: Queue::start(Writer::new(db, sealed), folder.join(folder::WRITE_AHEAD_LOG))?,

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use store::Entry;
 use wire::text::excerpt;
 
-use crate::output::write_line;
+use crate::output::{aligned, write_line};
 
 const HEADINGS: [&str; 7] = ["TIME", "CALL", "USER", "TENANT", "TOOL", "VERDICT", "RESULT"];
 /// Rows are aligned a page at a time, so that memory stays bounded.
@@ -27,16 +27,7 @@ impl Table {
     }
 
     pub fn flush(&mut self, out: &mut impl Write) -> io::Result<()> {
-        let mut widths = [0; HEADINGS.len()];
-        for row in &self.0 {
-            for (width, cell) in widths.iter_mut().zip(row) {
-                *width = cell.chars().count().max(*width);
-            }
-        }
-        self.0.drain(..).try_for_each(|row| {
-            let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  "));
-            write_line(out, cells.collect::<String>().trim_end())
-        })
+        aligned(&std::mem::take(&mut self.0)).try_for_each(|line| write_line(out, &line))
     }
 }
 

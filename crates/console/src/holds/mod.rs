@@ -1,0 +1,81 @@
+//! Holds: the Inbox, a hold's page, and the same in the API.
+
+mod api;
+mod view;
+
+use axum::Router;
+use axum::routing::{get, post};
+use policy::{Need, Person};
+use store::{Denied, Hold, HoldState, Store};
+
+pub use self::view::{HoldView, timestamp};
+use crate::{Console, Error, Result};
+
+/// The states in which something has yet to happen.
+pub const OPEN_STATES: &[HoldState] =
+    &[HoldState::Pending, HoldState::Approved, HoldState::Running, HoldState::Unknown];
+
+/// What a person can do to a hold.
+pub enum Action {
+    /// Given the needs that were shown, it is refused if another has arisen.
+    Approve(Option<Vec<Need>>),
+    Reject(String),
+    Cancel,
+    Settle {
+        ran: bool,
+        remark: String,
+    },
+}
+
+impl Action {
+    pub async fn take(self, store: &Store, id: &str, person: &Person) -> Result<Hold, Denied> {
+        let now = gateway::now();
+        match self {
+            Self::Approve(shown) => store.approve_hold(id, person, shown, now).await,
+            Self::Reject(reason) => store.reject_hold(id, person, &reason, now).await,
+            Self::Cancel => store.cancel_hold(id, person, now).await,
+            Self::Settle { ran, remark } => store.settle_hold(id, person, ran, &remark, now).await,
+        }
+    }
+
+    fn named(
+        verb: &str,
+        shown: Option<Vec<Need>>,
+        reason: String,
+        ran: Option<bool>,
+    ) -> Result<Self> {
+        match (verb, ran) {
+            ("approve", _) => Ok(Self::Approve(shown)),
+            ("reject", _) => Ok(Self::Reject(reason)),
+            ("cancel", _) => Ok(Self::Cancel),
+            ("settle", Some(ran)) => Ok(Self::Settle { ran, remark: reason }),
+            ("settle", None) => Err(Error::bad_request("Say whether it `ran`: true or false.")),
+            _ => Err(Error::not_found("A hold takes approve, reject, cancel or settle.")),
+        }
+    }
+}
+
+pub(crate) fn routes() -> Router<Console> {
+    Router::new()
+        .route("/api/holds", get(api::list))
+        .route("/api/holds/{id}", get(api::show))
+        .route("/api/holds/{id}/{verb}", post(api::answer))
+}
+
+impl Console {
+    async fn visible_hold(&self, id: &str, person: &Person) -> Result<Hold> {
+        let hold = self.gateway.store().hold(id).await?;
+        Ok(hold.filter(|hold| hold.is_visible_to(person)).ok_or(Denied::NoSuchHold)?)
+    }
+
+    async fn view(&self, hold: &Hold) -> Result<HoldView> {
+        Ok(HoldView::of(hold, &self.gateway.policy().config, self.gateway.store()).await?)
+    }
+
+    async fn answer(&self, id: &str, person: &Person, action: Action) -> Result<Hold> {
+        let hold = action.take(self.gateway.store(), id, person).await?;
+        // The answer is stored whatever happens here, and the gateway keeps trying by itself.
+        drop(self.gateway.catch_up().await);
+        Ok(hold)
+    }
+}
