@@ -13,8 +13,8 @@ use wire::Digest;
 
 use crate::yaml::fields::{Timeout, section, timeout};
 use crate::yaml::{self, Outline, Report, Source};
-use crate::{Holds, Identity, Limit, Place, Problem, Problems, Rule, Server};
-use crate::{address, files, is_loopback, limit, rule, server};
+use crate::{Holds, Identity, Limit, Notification, Place, Problem, Problems, Rule, Server};
+use crate::{address, files, is_loopback, limit, notification, rule, server};
 
 const MAX_FILE_MIB: u64 = 4;
 
@@ -65,6 +65,10 @@ pub struct Config {
     #[serde(deserialize_with = "section")]
     #[schemars(extend("nullable" = true))]
     pub limits: Vec<Limit>,
+    /// Where holds are announced.
+    #[serde(deserialize_with = "section")]
+    #[schemars(extend("nullable" = true))]
+    pub notifications: Vec<Notification>,
     #[serde(deserialize_with = "section")]
     pub holds: Holds,
     #[serde(skip)]
@@ -146,6 +150,7 @@ impl Config {
     /// Every file whose change calls for a reload.
     pub fn watched_files(&self) -> Vec<PathBuf> {
         let secrets = self.servers.values().flat_map(|server| server.transport.secrets());
+        let secrets = secrets.chain(self.notifications.iter().flat_map(Notification::secrets));
         let mut watched: Vec<_> = [&self.path, &self.lock_path]
             .into_iter()
             .chain(self.identity.issuers.iter().flat_map(|issuer| &issuer.jwks_file))
@@ -175,6 +180,7 @@ impl Config {
             servers: IndexMap::new(),
             rules: Vec::new(),
             limits: Vec::new(),
+            notifications: Vec::new(),
             holds: Holds::default(),
             folder: PathBuf::new(),
             source: Arc::default(),
@@ -195,6 +201,7 @@ impl Config {
         }
         self.identity.settle(at.at("identity"), &self.folder, &self.public_url, report);
         server::settle_all(&mut self.servers, at.at("servers"), &self.folder, report);
+        notification::check_all(&self.notifications, at.at("notifications"), report);
         rule::check_all(&self.rules, at.at("rules"), report);
         limit::check_all(&self.limits, at.at("limits"), report);
     }

@@ -5,6 +5,7 @@
 //! key cannot show alone is checked in the section's `settle`.
 
 mod address;
+mod channel;
 mod config;
 mod endpoint;
 mod files;
@@ -12,6 +13,7 @@ mod glob;
 mod identity;
 mod limit;
 mod lock;
+mod notification;
 mod problem;
 mod rule;
 mod secret;
@@ -21,18 +23,20 @@ mod words;
 mod yaml;
 
 pub use address::is_loopback;
+pub use channel::{Channel, Destination, Slack, Webhook};
 pub use config::{Audit, Config, Tls};
 pub use endpoint::{Endpoint, Target};
 pub use glob::glob_matches;
 pub use identity::{Anonymous, Claims, Client, Identity, Issuer};
 pub use limit::{Holds, Limit};
 pub use lock::{Launch, Lock, Pin, PinnedServer};
+pub use notification::Notification;
 pub use problem::{Located, Place, Problem, Problems};
 pub use rule::Rule;
 pub use secret::Secret;
 pub use server::{Server, Transport};
 pub use tool::{Fact, Handle, ToolSettings};
-pub use words::{Ask, Data, Effect, Lift, Protocol, Tier, Trust, Undeclared};
+pub use words::{Ask, Data, Detail, Effect, Lift, Protocol, Tier, Trust, Undeclared};
 pub use yaml::json_schema;
 
 #[cfg(test)]

@@ -82,3 +82,8 @@ words! {
     /// Which revision of MCP to speak to a server.
     Protocol { Auto = "auto", Legacy = "legacy" }
 }
+
+words! {
+    /// Content of a held call that a webhook can ask for.
+    Detail { Summary = "summary", Arguments = "arguments", Facts = "facts" }
+}

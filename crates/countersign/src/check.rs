@@ -47,6 +47,7 @@ pub fn validate(config_path: &Path) -> Result<Policy> {
     let policy = gateway::load_policy(config_path)?;
     let config = &policy.config;
     let unresolved = config.servers.keys().filter_map(|name| config.resolve(name).err());
+    let unresolved = unresolved.chain(config.channels().err());
     let problems: Vec<_> = unresolved.flat_map(|problems| problems.0).collect();
     if !problems.is_empty() {
         return Err(Problems(problems).into());

@@ -16,10 +16,10 @@ pub async fn run(config_path: &Path) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Runs a gateway with its console.
+/// Runs a gateway with its console and notifications.
 pub async fn serve(gateway: Gateway, stop: impl Future<Output = ()>) {
     let pages = console::pages(gateway.handle());
-    gateway.run(pages, stop).await;
+    tokio::join!(notify::deliver(gateway.handle()), gateway.run(pages, stop));
 }
 
 /// Resolves on SIGINT or SIGTERM, including one that comes before it is first polled.

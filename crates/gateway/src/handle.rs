@@ -46,6 +46,11 @@ impl Handle {
         self.0.state.load().secrets.mask(text).into_owned()
     }
 
+    /// As [`Handle::mask`], and without the members that are named like a credential.
+    pub fn mask_json(&self, value: wire::Node) -> String {
+        self.0.state.load().secrets.mask_json(value)
+    }
+
     pub fn store(&self) -> &Store {
         &self.0.store
     }
@@ -57,6 +62,15 @@ impl Handle {
     /// Fires when any hold may have changed.
     pub fn hold_changes(&self) -> watch::Receiver<()> {
         self.0.keeper.changes()
+    }
+
+    /// Fires when the files in force may have changed.
+    pub fn reloads(&self) -> watch::Receiver<()> {
+        self.0.reloaded.subscribe()
+    }
+
+    pub fn channel(&self, name: &str) -> Option<Arc<config::Channel>> {
+        self.0.state.load().channels.iter().find(|channel| channel.settings.name == name).cloned()
     }
 
     /// Acts at once on a revocation or an answer that was just stored.

@@ -5,7 +5,7 @@ use std::ops::Deref;
 use std::path::Path;
 use std::sync::Arc;
 
-use config::{Config, Lock, Problems};
+use config::{Channel, Config, Lock, Problems};
 use identity::{IdentityError, LocalIssuer, Verifier};
 use inspect::Secrets;
 use policy::{Caller, Policy, Revocations, Subject};
@@ -31,6 +31,7 @@ pub(crate) struct Files {
     pub verifier: Verifier,
     /// The reviewed ones.
     pub servers: HashMap<String, Arc<Server>>,
+    pub channels: Vec<Arc<Channel>>,
     pub secrets: Secrets,
     pub tls: Option<TlsAcceptor>,
     /// The members of every record that name these files.
@@ -77,6 +78,8 @@ impl Files {
                 servers.insert(name.clone(), kept.unwrap_or_else(new));
             }
         }
+        let channels: Vec<_> = config.channels()?.into_iter().map(Arc::new).collect();
+        held.extend(channels.iter().flat_map(|channel| channel.secrets.clone()));
         let earlier = previous.map(|previous| &previous.verifier);
         let verifier = Verifier::new(&config.identity, local_issuer(config, key)?, earlier)?;
         let tls = config.tls.as_ref().map(crate::http::tls_acceptor).transpose()?;
@@ -90,6 +93,7 @@ impl Files {
             policy: Arc::new(policy),
             verifier,
             servers,
+            channels,
             tls,
         })
     }

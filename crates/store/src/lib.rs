@@ -16,6 +16,7 @@ mod holds;
 mod key;
 mod limits;
 mod logins;
+mod notices;
 mod once;
 mod permit;
 mod queue;
@@ -36,6 +37,7 @@ pub use history::{Entry, Filter, Found, HOUR, Known, Party, Sheet, Traffic, Uses
 pub use holds::{Answer, Denied, Ending, HeldCall, Hold, HoldState, Outcome};
 pub use key::{Key, Sealer};
 pub use logins::{Guess, Login, Session, Verdict};
+pub use notices::Notice;
 pub use once::Once;
 pub use permit::{Attempt, Clearance, Permit};
 pub use queue::Durability;
