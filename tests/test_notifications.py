@@ -351,7 +351,8 @@ def test_webhook_is_signed_and_carries_only_the_content_it_asks_for(gateway, sho
     with_password(gateway, "holds", "reject", held, "--as", "bob")
     opened, ended = thin.wait_for(1), thin.wait_for(2)
     assert events(thin) == [("hold.opened", "pending"), ("hold.ended", "rejected")]
-    assert is_signed(opened) and is_signed(ended)
+    assert is_signed(opened)
+    assert is_signed(ended)
     assert opened.headers["webhook-id"] != ended.headers["webhook-id"]
     expected = {"id": held, "tool": "shop.refund", "user": "alice", "tenant": "acme", "ended_by": "bob"}
     assert expected.items() <= ended.json["data"].items()
@@ -393,7 +394,8 @@ def test_retry_after_quietens_the_whole_channel(gateway, channel, form):
     first, *later = webhook.requests
     assert min(each.time for each in later) - first.time >= 2.9
     [again] = [each for each in later if each.headers["webhook-id"] == first.headers["webhook-id"]]
-    assert again.body == first.body and is_signed(again)
+    assert again.body == first.body
+    assert is_signed(again)
 
 
 def test_refused_message_is_retried_until_its_hold_is_over_and_blocks_no_other(gateway, slack):
@@ -405,7 +407,8 @@ def test_refused_message_is_retried_until_its_hold_is_over_and_blocks_no_other(g
     assert [b"unlucky" in each.body for each in slack.requests[:3]] == [True, False, True]
     with_password(gateway, "holds", "reject", held, "--as", "bob")
     drain(gateway)
-    assert "invalid_blocks" in gateway.log and TOKEN not in gateway.log
+    assert "invalid_blocks" in gateway.log
+    assert TOKEN not in gateway.log
 
 
 def test_notices_survive_kill(gateway, slack, channel):
@@ -488,4 +491,5 @@ def test_check_names_what_is_wrong_with_a_channel(gateway, change, complaint):
     bad = good | {"name": "second"} | change
     gateway.config["notifications"].append({key: value for key, value in bad.items() if value is not None})
     output = gateway.run("check", status=2).output
-    assert complaint in output and "hidden-value" not in output
+    assert complaint in output
+    assert "hidden-value" not in output
