@@ -306,6 +306,18 @@ def test_new_reason_reopens_the_hold_and_outdates_the_button(gateway, shop, slac
     assert len(shop.calls) == 1
 
 
+def test_unknown_outcome_and_its_settling_are_announced(gateway, shop, slack, channel):
+    webhook = channel("webhook")
+    shop.handlers["refund"] = shop.die
+    held = hold(gateway.start())
+    assert post(gateway, click(buttons(slack.wait_for())["approve"])) == 200
+    update(slack, "Approved and sent, but the outcome is unknown")
+    with_password(gateway, "holds", "settle", held, "--ran", "--as", "bob")
+    assert "By: bob" in texts(update(slack, "Settled"))
+    webhook.wait_for(3)
+    assert events(webhook)[1:] == [("hold.ended", "unknown"), ("hold.settled", "settled")]
+
+
 def test_markup_stays_text_in_slack(gateway, slack):
     hold(gateway.start(), MARKUP, sub="<!here>\nTool: other", client_id="<https://a.example|agent>")
     message = slack.wait_for()

@@ -36,6 +36,7 @@ struct Console {
 }
 
 pub fn pages(gateway: Handle) -> Pages {
+    let signed = notify::routes(gateway.clone());
     let console = Console { gateway };
     let router = private()
         .route_layer(middleware::from_fn_with_state(console.clone(), guard::require_login))
@@ -44,7 +45,8 @@ pub fn pages(gateway: Handle) -> Pages {
         .fallback(async || Error::not_found("There is no such page."))
         .layer(DefaultBodyLimit::max(guard::MAX_BODY_BYTES))
         .layer(middleware::from_fn_with_state(console.clone(), guard::protect))
-        .with_state(console);
+        .with_state(console)
+        .merge(signed);
     Arc::new(move |mut request, peer| {
         request.extensions_mut().insert(ConnectInfo(peer));
         let response = Service::call(&mut Router::clone(&router), request);
