@@ -32,7 +32,7 @@ pub enum Target {
 }
 
 pub(crate) const MIN_SECRET_BYTES: usize = 8;
-/// A header whose name has one of these holds a credential even if it is written out.
+/// A header or variable whose name has one of these holds a credential even if it is written out.
 const CREDENTIAL_WORDS: [&str; 8] =
     ["auth", "cookie", "credential", "key", "pass", "secret", "session", "token"];
 
@@ -55,6 +55,18 @@ impl Config {
         };
         let Resolver { report, mut secrets, .. } = resolver;
         report.finish(&self.source)?;
+        // A server that echoes a credential may leave out its scheme, or the space around it.
+        let bare = |secret: &String| {
+            let (scheme, token) = secret.trim().split_once(' ')?;
+            ["basic", "bearer", "token"]
+                .contains(&&*scheme.to_lowercase())
+                .then(|| token.to_owned())
+        };
+        secrets = secrets
+            .iter()
+            .filter_map(bare)
+            .chain(secrets.iter().map(|s| s.trim().to_owned()))
+            .collect();
         // A port or a folder turns up in ordinary text, where masking it would only do harm.
         let is_folder = |text: &str| text.starts_with('/') && Path::new(text).exists();
         secrets.retain(|secret| secret.len() >= MIN_SECRET_BYTES && !is_folder(secret));
@@ -100,15 +112,7 @@ impl Resolver<'_> {
     fn http(&mut self, url: &Secret, written: &[(String, Secret)]) -> Option<Target> {
         let mut headers = HeaderMap::new();
         for (name, value) in written {
-            if let Ok(Some(literal)) = value.literal()
-                && CREDENTIAL_WORDS.iter().any(|word| name.to_ascii_lowercase().contains(word))
-            {
-                // A server that echoes a credential may leave out its scheme.
-                if name.eq_ignore_ascii_case("authorization") {
-                    self.secrets.extend(literal.split_once(' ').map(|(_, token)| token.into()));
-                }
-                self.secrets.push(literal);
-            }
+            self.note_literal(name, value);
             let added = value.reveal(self.folder, &mut self.secrets).and_then(|text| {
                 let name = HeaderName::try_from(name).map_err(|_| "has an invalid name")?;
                 Ok(headers.try_insert(name, header_value(&text)?).map_err(|_| "is one too many")?)
@@ -121,6 +125,15 @@ impl Resolver<'_> {
         Some(Target::Http { url, headers })
     }
 
+    fn note_literal(&mut self, name: &str, value: &Secret) {
+        let name = name.to_ascii_lowercase();
+        if let Ok(Some(literal)) = value.literal()
+            && CREDENTIAL_WORDS.iter().any(|word| name.contains(word))
+        {
+            self.secrets.push(literal);
+        }
+    }
+
     fn stdio(
         &mut self,
         program: &str,
@@ -129,6 +142,7 @@ impl Resolver<'_> {
         cwd: &Path,
     ) -> Target {
         let at = self.at;
+        env.iter().for_each(|(name, value)| self.note_literal(name, value));
         let mut command = PathBuf::from(program);
         if program.contains('/') {
             self.report.locate(at.key("command"), self.folder, &mut command);

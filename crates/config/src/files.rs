@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
+/// A text file as editors save it: UTF-8, or UTF-16 with its byte-order mark.
 pub fn read_text(path: &Path, limit_mib: u64) -> io::Result<String> {
     let mut file = File::open(path)?.take((limit_mib << 20) + 1);
     let mut text = String::new();

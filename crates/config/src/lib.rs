@@ -26,6 +26,7 @@ pub use address::is_loopback;
 pub use channel::{Channel, Destination, Slack, Webhook};
 pub use config::{Audit, Config, Tls};
 pub use endpoint::{Endpoint, Target};
+pub use files::read_text;
 pub use glob::glob_matches;
 pub use identity::{Anonymous, Claims, Client, Identity, Issuer};
 pub use limit::{Holds, Limit};

@@ -130,7 +130,7 @@ fn read_file(path: &Path) -> Result<String, String> {
     let needs = format!("needs the file {}", path.display());
     let text = files::read_text(path, MAX_FILE_MIB)
         .map_err(|error| format!("{needs}, which cannot be read: {error}"))?;
-    match text.strip_suffix("\r\n").or_else(|| text.strip_suffix('\n')).unwrap_or(&text) {
+    match text.trim_ascii() {
         "" => Err(format!("{needs}, which is empty")),
         value => Ok(value.to_owned()),
     }

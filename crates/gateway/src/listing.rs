@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use policy::{Action, Item, View};
-use wire::{Array, Digest, Node, Object, Patch, Refusal, Section, quote};
+use wire::{Array, Digest, MAX_MESSAGE_BYTES, Node, Object, Refusal, Section, quote};
 
 use crate::call;
 use crate::client::{Client, Request, invalid_params};
@@ -15,7 +15,6 @@ use crate::reply::Reply;
 /// A server that is slow to start, or to list its resources, delays a list by no more than this.
 const PATIENCE: Duration = Duration::from_secs(3);
 const MAX_RESOURCE_PAGES: usize = 100;
-const MAX_RESOURCES: usize = 20_000;
 
 /// Tools, prompts or templates: the pinned text, never the live one.
 pub(crate) async fn definitions(request: &Request, section: Section) -> Result<Reply, Refusal> {
@@ -99,7 +98,8 @@ async fn resources_of(
             result.and_then(|result| result.get("resources")).into_iter().flat_map(Node::items);
         texts.extend(entries.filter_map(|entry| {
             let uri = entry.get_str("uri").filter(|uri| client.may_know(server, uri))?;
-            let mut patch = Patch::new();
+            policy::vet_resource(entry).ok()?;
+            let mut patch = call::without_forged_meta(entry);
             patch.set(entry, "uri", quote(&client.exposed_uri(server, &uri)));
             Some(patch.render(entry))
         }));
@@ -107,12 +107,12 @@ async fn resources_of(
         if next.is_none() || next == cursor {
             return Ok(texts);
         }
-        if texts.len() > MAX_RESOURCES {
+        if texts.iter().map(String::len).sum::<usize>() > MAX_MESSAGE_BYTES {
             break;
         }
         cursor = next;
     }
-    let limits = format!("{MAX_RESOURCE_PAGES} pages or {MAX_RESOURCES} resources");
+    let limits = format!("{MAX_RESOURCE_PAGES} pages or {} MiB", MAX_MESSAGE_BYTES >> 20);
     tracing::warn!(
         "server {} lists more than the limit of {limits}; the rest is left out",
         server.name

@@ -6,7 +6,7 @@ use std::time::Instant;
 use policy::{Allowed, Checked, Item, Need};
 use store::{Durability, Hold, Store, StoreError};
 use wire::text::excerpt;
-use wire::{Array, Digest, Message, Method, Node, Object, Reason, Refusal, Revision, words};
+use wire::{Array, Digest, Json, Message, Method, Node, Object, Reason, Refusal, Revision, words};
 
 use crate::client::{Client, Request};
 use crate::reply::{Asked, Reply, is_failure};
@@ -52,8 +52,8 @@ pub(crate) struct Record {
     /// What was asked for, until it resolves to an `item`.
     name: Option<String>,
     item: Option<Arc<Item>>,
-    /// The member `arguments` or `arguments_digest`.
-    arguments: Option<(&'static str, String)>,
+    /// An object with the members that describe the arguments and any unknown parameters.
+    arguments: Option<String>,
     /// Set once the call is allowed.
     rules: Option<String>,
     trace: Option<String>,
@@ -104,9 +104,13 @@ impl Record {
     pub fn asked_for(&mut self, message: &Message) {
         self.method = self.method.or_else(|| Method::parse(&message.method()?));
         let name = self.method.and_then(Method::name_parameter).filter(|key| *key != "taskId");
-        self.name = name.and_then(|key| message.param(key)?.as_str()).map(|n| excerpt(&n, 256));
+        self.name = name
+            .and_then(|key| message.param(key)?.as_str())
+            .map(|n| excerpt(&self.state.secrets.mask(&n), 256));
         if self.arguments.is_none() {
-            self.set_arguments(message.param("arguments"));
+            self.arguments = self
+                .describe(Object::new(), "arguments", message.param("arguments"))
+                .unless_empty();
         }
     }
 
@@ -115,7 +119,13 @@ impl Record {
     }
 
     pub fn checked(&mut self, checked: &Checked) {
-        self.set_arguments(checked.arguments());
+        let described = self.describe(
+            Object::with_capacity(checked.params().len()),
+            "arguments",
+            checked.arguments(),
+        );
+        self.arguments =
+            self.describe(described, "parameters", checked.unknown_parameters()).unless_empty();
     }
 
     pub fn allowed(&mut self, allowed: &Allowed) {
@@ -179,11 +189,21 @@ impl Record {
         Reply::refusal(refusal, Some(&self.call), asked)
     }
 
-    fn set_arguments(&mut self, arguments: Option<Node>) {
-        self.arguments = arguments.map(|arguments| match arguments.raw().len() {
-            ..=MAX_ARGUMENT_BYTES => ("arguments", self.state.secrets.mask_json(arguments)),
-            _ => ("arguments_digest", wire::quote(arguments.digest().hex().as_ref())),
-        });
+    /// Adds `value` as the member `name`, or its digest as `name_digest`.
+    fn describe(&self, record: Object, name: &str, value: Option<Node>) -> Object {
+        let Some(value) = value else { return record };
+        // Padding must not keep a value out of the record.
+        let padded = value.raw().len() > MAX_ARGUMENT_BYTES;
+        let compact =
+            padded.then(|| value.compact()).filter(|text| text.len() <= MAX_ARGUMENT_BYTES);
+        let compact = compact.and_then(|text| Json::parse(text).ok());
+        if padded && compact.is_none() {
+            return record.str(&format!("{name}_digest"), value.digest().hex().as_ref());
+        }
+        match self.state.secrets.mask_json(compact.as_ref().map_or(value, Json::root)) {
+            (text, false) => record.raw(name, &text),
+            (text, true) => record.raw(name, &text).literal(&format!("{name}_masked"), true),
+        }
     }
 
     fn common(&self, kind: &str, refusal: Option<&Refusal>) -> Object {
@@ -222,10 +242,8 @@ impl Record {
             .maybe_str("tier", item.map(|item| item.tier.as_str()))
             .merge(&self.state.recorded)
             .maybe_str("trace", self.trace.as_ref());
-        let record = match self.arguments.as_ref().filter(|_| kind != "outcome") {
-            Some((key, json)) => record.raw(key, json),
-            None => record,
-        };
+        let record = record
+            .merge(self.arguments.as_deref().filter(|_| kind != "outcome").unwrap_or_default());
         record
             .str("verdict", verdict)
             .maybe_raw("rules", deciding.as_ref().or(self.rules.as_ref()))

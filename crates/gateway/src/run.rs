@@ -9,6 +9,7 @@ use arc_swap::ArcSwap;
 use config::Problems;
 use futures_util::future::join_all;
 use identity::IdentityError;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use store::{Checkpoints, Key, Sealer, Store, StoreError};
 use tokio::net::TcpListener;
 use tokio::sync::{broadcast, watch};
@@ -22,6 +23,7 @@ use crate::keeper::{self, Keeper};
 use crate::reload::Stamps;
 use crate::session::Sessions;
 use crate::state::{Files, State, load_policy};
+use crate::stream::Quotas;
 use crate::waiting::Waiting;
 use crate::{Handle, Pages};
 
@@ -66,6 +68,7 @@ pub(crate) struct Shared {
     pub parking: Parking,
     pub turns: Turns,
     pub floods: Floods,
+    pub quotas: Quotas,
     pub keeper: Keeper,
     /// Ends streams and idle connections.
     pub stopping: CancellationToken,
@@ -86,6 +89,12 @@ impl Gateway {
             Checkpoints { file: audit.checkpoints.clone(), every: audit.checkpoint_every };
         let store = Store::open(&config.store, &key, checkpoints)?;
         store.claim()?;
+        // Every stream takes a descriptor, and the usual soft limit is 1,024.
+        let maximum = getrlimit(Resource::Nofile).maximum;
+        let _ = setrlimit(
+            Resource::Nofile,
+            Rlimit { current: Some(maximum.unwrap_or(u64::MAX).min(65_536)), maximum },
+        );
         let address = config.listen;
         let notices = broadcast::Sender::new(QUEUED_NOTICES);
         let files = Files::new(policy, &key, &notices, None)?;
@@ -105,6 +114,7 @@ impl Gateway {
             parking: Parking::default(),
             turns: Turns::default(),
             floods: Floods::default(),
+            quotas: Quotas::default(),
             keeper: Keeper::default(),
             stopping: CancellationToken::new(),
             stopped: CancellationToken::new(),

@@ -29,8 +29,8 @@ pub enum Mismatch {
 impl KeySet {
     pub fn read(path: &Path) -> Result<Self, IdentityError> {
         let failed = |cause| IdentityError::KeyFile { path: path.into(), cause };
-        let text = std::fs::read_to_string(path).map_err(|error| failed(error.to_string()))?;
-        let set = Json::parse(text.trim_start_matches('\u{feff}'))
+        let text = config::read_text(path, 1).map_err(|error| failed(error.to_string()))?;
+        let set = Json::parse(text)
             .map_err(|error| format!("{error}; it must be a JSON Web Key Set"))
             .and_then(|json| Self::parse(json.root()))
             .map_err(failed)?;

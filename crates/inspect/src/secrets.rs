@@ -20,7 +20,7 @@ const FORMATS: &[&str] = &[
     r"\b[sr]k_(?:live|test)_[A-Za-z0-9]{16,}",
     r"\bsk-[\w-]{32,}",
     r"\bnpm_[A-Za-z0-9]{36}",
-    r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?u:(?s:.*?)-----END [A-Z ]*-----|(?s:.*))",
+    r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?:\s*[\w-]+: [\w,-]+)*(?:(?:\s|\\n)*[A-Za-z0-9+/=]{16,})+(?:(?:\s|\\n)*[A-Za-z0-9+/=]*(?:\s|\\n)*-----END [A-Z ]*-----)?",
     r"://(?u:[^\s/:@]*:[^\s/@]+)@",
 ];
 
@@ -69,10 +69,11 @@ impl Secrets {
         }
     }
 
-    /// `value` on one line, without credentials or members that are named like one.
-    pub fn mask_json(&self, value: Node) -> String {
+    /// `value` on one line, without credentials or members that are named like one, and whether
+    /// it had any.
+    pub fn mask_json(&self, value: Node) -> (String, bool) {
         let mut patch = Patch::new();
-        for node in value.descendants() {
+        for (position, node) in value.descendants().enumerate() {
             for (_, member) in node.members().filter(|(name, _)| names_a_secret(name)) {
                 if !matches!(member.kind(), Kind::Null | Kind::Bool) {
                     patch.replace(member, quote(MASK));
@@ -82,10 +83,12 @@ impl Secrets {
                 && let Cow::Owned(masked) = self.mask(&text)
                 && !patch.touches(node)
             {
+                // Keys must stay distinct.
+                let masked = if node.is_key() { format!("{masked} {position}") } else { masked };
                 patch.replace(node, quote(&masked));
             }
         }
-        wire::json::on_one_line(patch.render(value))
+        (wire::json::on_one_line(patch.render(value)), patch.touches(value))
     }
 }
 
@@ -106,7 +109,7 @@ mod tests {
         let secrets = Secrets::new(&["held-by-us".to_owned()]);
         let given = r#"{"X-Api-Key":"k","max_tokens":9007199254740993,
 "note":"use held\u002dby-us or postgres://me:pw@db/x","password":{"old":"a"}}"#;
-        let masked = secrets.mask_json(wire::Json::parse(given).unwrap().root());
+        let (masked, _) = secrets.mask_json(wire::Json::parse(given).unwrap().root());
         assert_eq!(
             masked,
             r#"{"X-Api-Key":"[masked]","max_tokens":9007199254740993,"note":"use [masked] or postgres[masked]db/x","password":"[masked]"}"#

@@ -20,8 +20,30 @@ pub(crate) struct Restrictions {
     pub scopes: Vec<Arc<Template>>,
     pub facts: Vec<Fact>,
     pub summary: Option<Arc<Template>>,
+    /// The arguments that the operator's schemas and `handle` name.
+    pub names: Vec<String>,
     schemas: Vec<Arc<Schema>>,
     allow_undeclared: bool,
+}
+
+impl Restrictions {
+    pub fn expressions(&self) -> impl Iterator<Item = &Expression> {
+        let of_facts =
+            self.facts.iter().flat_map(|fact| &fact.arguments).map(|(_, value)| &**value);
+        self.scopes.iter().flat_map(|scope| scope.expressions()).chain(of_facts)
+    }
+}
+
+/// The top-level arguments that an entry's `schema` and `handle` name, and where.
+pub(crate) fn named_in(
+    tool: &ToolSettings,
+) -> impl Iterator<Item = (Option<config::Place>, &String)> {
+    let in_schemas = tool.schema.iter().flat_map(|schema| {
+        let names = schema.get("properties").and_then(|all| all.as_object()).into_iter().flatten();
+        names.map(|(name, _)| (Some(schema.place), name))
+    });
+    in_schemas
+        .chain(tool.handle.iter().flat_map(|handle| &handle.argument).map(|name| (None, name)))
 }
 
 /// Each expression and schema under `tools`, compiled once however many tools it covers.
@@ -98,6 +120,7 @@ impl Compiled {
                 .filter_map(|s| self.schemas.get(&s.value))
                 .cloned()
                 .collect(),
+            names: named_in(tool).map(|(_, name)| name.clone()).collect(),
             allow_undeclared: tool.undeclared_arguments == Some(Undeclared::Allow),
         }
     }
@@ -190,9 +213,17 @@ fn check_tool(item: &Item, arguments: Option<Node>) -> Result<(), String> {
     if shape.closed && !item.restrictions.allow_undeclared {
         refuse_undeclared(arguments, |name| shape.properties.contains_key(name))?;
     }
+    let all = || arguments.into_iter().flat_map(Node::descendants);
+    if let Some(number) = all().find(|node| node.is_misleading_number()) {
+        return Err(format!(
+            "the number {} is too large or too precise to check",
+            excerpt(number.raw(), 40)
+        ));
+    }
+    let nodes = all().count();
     let value = arguments.map_or_else(|| serde_json::Map::new().into(), Node::to_value);
-    item.input().ok_or("the tool has no usable schema")?.schema.check(&value)?;
-    item.restrictions.schemas.iter().try_for_each(|schema| schema.check(&value))
+    item.input().ok_or("the tool has no usable schema")?.schema.check(&value, nodes)?;
+    item.restrictions.schemas.iter().try_for_each(|schema| schema.check(&value, nodes))
 }
 
 fn check_prompt(item: &Item, arguments: Option<Node>) -> Result<(), String> {

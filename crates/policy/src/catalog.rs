@@ -348,7 +348,18 @@ impl Item {
     }
 
     pub(crate) fn shape(&self) -> &Shape {
-        self.shape.get_or_init(|| self.member(&["inputSchema"]).map(Shape::of).unwrap_or_default())
+        self.shape.get_or_init(|| {
+            let mut shape = self.member(&["inputSchema"]).map(Shape::of).unwrap_or_default();
+            let conditions = self.rules.iter().filter_map(|rule| rule.when.as_ref());
+            let named = conditions.chain(self.limits.iter().flat_map(|limit| limit.expressions()));
+            let named = named.chain(self.restrictions.expressions()).flat_map(|one| &one.arguments);
+            named.for_each(|fields| shape.expect(fields));
+            self.restrictions
+                .names
+                .iter()
+                .for_each(|name| shape.expect(std::slice::from_ref(name)));
+            shape
+        })
     }
 
     pub(crate) fn is_bound(&self, argument: &str) -> bool {

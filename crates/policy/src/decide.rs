@@ -64,6 +64,7 @@ pub struct Checked {
     pub(crate) name: String,
     pub(crate) arguments: Option<Json>,
     pub(crate) params: String,
+    pub(crate) unknown: Option<Json>,
     pub(crate) facts: Vec<(String, Json)>,
     /// False for lists, completions and tasks, which have no arguments to judge.
     pub(crate) acts: bool,
@@ -111,8 +112,10 @@ impl Policy {
                 .maybe_raw("argument", param("argument").map(Node::raw))
                 .maybe_raw("context", param("context").map(Node::raw)),
         };
+        let unknown = unknown_parameters(params)?;
         let checked = Checked {
-            params: with_unknown_parameters(own, params)?.finish(),
+            params: own.merge(unknown.as_ref().map_or("", |all| all.root().raw())).finish(),
+            unknown,
             method: action.method(),
             acts: matches!(action, Action::Use(_) | Action::Read(..) | Action::Subscribe(..)),
             facts: vec![],
@@ -248,6 +251,11 @@ impl Checked {
         &self.params
     }
 
+    /// Those of [`Checked::params`] that MCP does not define, as an object.
+    pub fn unknown_parameters(&self) -> Option<Node<'_>> {
+        self.unknown.as_ref().map(Json::root)
+    }
+
     /// The same for identical calls of one caller.
     pub fn identity(&self, subject: &Subject) -> Digest {
         let arguments = self.arguments().map_or(Digest::of("{}"), Node::digest);
@@ -339,7 +347,8 @@ fn reference(item: &Item) -> String {
     .finish()
 }
 
-fn with_unknown_parameters(mut own: Object, params: Option<Node>) -> Result<Object, Refusal> {
+fn unknown_parameters(params: Option<Node>) -> Result<Option<Json>, Refusal> {
+    let mut unknown = None;
     let members = params.into_iter().flat_map(Node::members);
     for (key, value) in members.filter(|(key, _)| !KNOWN_PARAMETERS.contains(&key.as_ref())) {
         // A lenient server would take `Arguments` for the `arguments` that were checked.
@@ -348,7 +357,7 @@ fn with_unknown_parameters(mut own: Object, params: Option<Node>) -> Result<Obje
             let message = format!("The parameter `{key}` must be spelled `{known}`.");
             return Err(Refusal::new(Reason::InvalidParams, message));
         }
-        own = own.raw(&key, value.raw());
+        unknown = Some(unknown.unwrap_or_else(Object::new).raw(&key, value.raw()));
     }
-    Ok(own)
+    Ok(unknown.and_then(|all| Json::parse(all.finish()).ok()))
 }

@@ -14,6 +14,20 @@ const MAX_NAME_BYTES: usize = 512;
 /// Some clients drop every tool when one schema has these at its root in place of a `type`.
 const ROOT_COMBINATORS: [&str; 4] = ["anyOf", "oneOf", "allOf", "$ref"];
 
+// One ill-typed member would make a client reject the whole list.
+const MEMBERS: &[(Kind, &[&str])] = &[
+    (Kind::String, &["title", "description", "mimeType", "theme"]),
+    (Kind::Object, &["annotations", "execution", "outputSchema", "_meta"]),
+    (Kind::Array, &["icons", "arguments", "sizes"]),
+    (Kind::Bool, &["required"]),
+];
+const HINTS: &[(Kind, &[&str])] = &[
+    (Kind::String, &["title", "taskSupport", "lastModified"]),
+    (Kind::Bool, &["readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint"]),
+    (Kind::Array, &["audience"]),
+    (Kind::Number, &["priority"]),
+];
+
 /// Who is looking.
 #[derive(Debug, Clone, Copy)]
 pub struct View {
@@ -33,26 +47,21 @@ pub fn vet(section: Section, definition: Node) -> Result<(), String> {
     compile(section, definition).map(drop)
 }
 
+/// As [`vet`], for an entry of a server's live list of resources.
+pub fn vet_resource(resource: Node) -> Result<(), String> {
+    resource.get_str("name").ok_or("it has no name")?;
+    check_members(resource)
+}
+
 pub(crate) fn compile(section: Section, definition: Node) -> Result<Option<Input>, String> {
     let name = definition.get_str(section.name_key()).unwrap_or_default();
     if name.is_empty() || name.len() > MAX_NAME_BYTES || name.contains(char::is_control) {
         return Err(format!("its name is empty, unprintable or over {MAX_NAME_BYTES} bytes"));
     }
-    // One ill-typed member would make a client reject the whole list.
-    let kinds = [
-        ("title", Kind::String),
-        ("description", Kind::String),
-        ("annotations", Kind::Object),
-        ("outputSchema", Kind::Object),
-        ("_meta", Kind::Object),
-        ("icons", Kind::Array),
-        ("arguments", Kind::Array),
-    ];
-    for (key, kind) in kinds {
-        if definition.get(key).is_some_and(|value| !value.is_null() && value.kind() != kind) {
-            return Err(format!("its `{key}` has the wrong type"));
-        }
+    if section == Section::Templates && definition.get_str("name").is_none() {
+        return Err("it has no name".into());
     }
+    check_members(definition)?;
     if section != Section::Tools {
         return Ok(None);
     }
@@ -61,17 +70,65 @@ pub(crate) fn compile(section: Section, definition: Node) -> Result<Option<Input
     if input.get_str("type").is_some_and(|declared| declared != "object") {
         return Err("its input schema does not describe an object".into());
     }
+    if let Some(output) = definition.get("outputSchema").filter(|output| output.is_object()) {
+        Schema::of_server(output)
+            .map_err(|why| format!("its output schema cannot be used: {why}"))?;
+    }
     let unusable = |why| format!("its input schema cannot be used: {why}");
     let schema = Schema::of_server(input).map_err(unusable)?;
     Ok(Some(Input { schema, headers: ParamHeader::all_of(input).map_err(unusable)? }))
 }
 
+fn check_members(definition: Node) -> Result<(), String> {
+    check_types(definition, MEMBERS)?;
+    let member = |key| definition.get(key).into_iter();
+    member("annotations")
+        .chain(member("execution"))
+        .try_for_each(|inner| check_types(inner, HINTS))?;
+    for (list, required) in [("icons", "src"), ("arguments", "name")] {
+        for entry in member(list).flat_map(Node::items) {
+            entry
+                .get_str(required)
+                .ok_or_else(|| format!("one of its `{list}` has no `{required}`"))?;
+            check_types(entry, MEMBERS)?;
+        }
+    }
+    Ok(())
+}
+
+fn check_types(object: Node, expected: &[(Kind, &[&str])]) -> Result<(), String> {
+    for (key, value) in object.members().filter(|(_, value)| !value.is_null()) {
+        if expected.iter().any(|(kind, keys)| value.kind() != *kind && keys.contains(&key.as_ref()))
+        {
+            return Err(format!("its `{key}` has the wrong type"));
+        }
+    }
+    Ok(())
+}
+
+/// Some clients take only objects for the properties of a tool's schemas.
+fn spell_out_booleans<'a>(schema: Node<'a>, patch: &mut Patch<'a>) {
+    for (_, property) in properties(schema) {
+        if let Some(accepts) = property.as_bool() {
+            patch.replace(property, if accepts { "{}" } else { r#"{"not":{}}"# });
+        }
+    }
+}
+
 pub(crate) fn render(item: &Item, definition: Node, view: View) -> String {
     let mut patch = Patch::new();
     // Strict clients reject `null` where a member is optional.
-    let annotations = definition.get("annotations").into_iter().flat_map(Node::members);
-    for (_, value) in definition.members().chain(annotations).filter(|(_, value)| value.is_null()) {
+    let lists = ["arguments", "icons"]
+        .into_iter()
+        .filter_map(|key| definition.get(key))
+        .flat_map(Node::items);
+    let inner = lists.chain(definition.get("annotations")).flat_map(Node::members);
+    for (_, value) in definition.members().chain(inner).filter(|(_, value)| value.is_null()) {
         patch.remove(value);
+    }
+    if let Some(output) = definition.get("outputSchema") {
+        modernize(output, &mut patch);
+        spell_out_booleans(output, &mut patch);
     }
     if view.merged {
         patch.set(definition, item.section.name_key(), quote(&item.exposed));
@@ -103,6 +160,7 @@ pub(crate) fn render(item: &Item, definition: Node, view: View) -> String {
 fn visible_input(input: Node, is_bound: &dyn Fn(&str) -> bool) -> String {
     let mut patch = Patch::new();
     modernize(input, &mut patch);
+    spell_out_booleans(input, &mut patch);
     for schema in wire::schema::all(input) {
         let is_array = |name: Node| name.is_str("array");
         let array = schema.get("type").is_some_and(|t| is_array(t) || t.items().any(is_array));

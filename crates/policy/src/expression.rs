@@ -18,6 +18,8 @@ use crate::{Checked, Item, Occasion, Subject};
 
 /// Loops over a caller's arguments must end soon.
 const MAX_ITERATIONS: u64 = 200_000;
+/// From here on a double skips integers.
+const EXACT: f64 = 9_007_199_254_740_992.0;
 const MAX_SOURCE_BYTES: usize = 8 * 1024;
 const USER_FIELDS: &[&str] = &["id", "issuer", "tenant", "roles", "scopes", "claims"];
 const TOOL_FIELDS: &[&str] = &["server", "name", "tier", "data", "trust", "outbound", "owner"];
@@ -97,7 +99,6 @@ impl Expression {
 
     /// `None` for a value that is not a whole number that can be added up exactly.
     pub fn integer(&self, scope: &Scope) -> Result<Option<i64>, String> {
-        const EXACT: f64 = 9_007_199_254_740_992.0;
         Ok(match self.evaluate(scope)? {
             Value::Int(number) => Some(number),
             Value::UInt(number) => number.try_into().ok(),
@@ -118,9 +119,10 @@ fn scalar(value: &Value) -> Result<String, String> {
         Value::String(text) => Ok(text.to_string()),
         Value::Int(number) => Ok(number.to_string()),
         Value::UInt(number) => Ok(number.to_string()),
-        Value::Float(number) if number.is_finite() => Ok(number.to_string()),
+        // A larger one stands for many numbers.
+        Value::Float(number) if number.abs() < EXACT => Ok(number.to_string()),
         Value::Bool(flag) => Ok(flag.to_string()),
-        _ => Err("the value is not a text, number or boolean".into()),
+        _ => Err("the value is not a text, an exact number or a boolean".into()),
     }
 }
 

@@ -47,6 +47,7 @@ impl Policy {
                 method: Method::CallTool,
                 name: tool.name.clone(),
                 arguments,
+                unknown: None,
                 facts: vec![],
                 acts: true,
             }))

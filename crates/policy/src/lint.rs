@@ -6,7 +6,7 @@ use config::{Located, Place, Problem, ToolSettings, Trust, glob_matches};
 use wire::text::excerpt;
 use wire::{Node, Section};
 
-use crate::arguments::Compiled;
+use crate::arguments::{Compiled, named_in};
 use crate::expression::Expression;
 use crate::limits::Limit;
 use crate::rules::Rule;
@@ -131,12 +131,18 @@ impl Lint<'_> {
             );
         };
         let mut arguments: Vec<_> = entry.bind.iter().map(|(name, to)| (to.place, name)).collect();
-        arguments
-            .extend(entry.handle.iter().flat_map(|h| &h.argument).map(|name| (glob.place, name)));
-        for schema in &entry.schema {
-            let names =
-                schema.get("properties").and_then(|all| all.as_object()).into_iter().flatten();
-            arguments.extend(names.map(|(name, _)| (schema.place, name)));
+        arguments.extend(named_in(entry).map(|(place, name)| (place.unwrap_or(glob.place), name)));
+        for (name, value) in &entry.bind {
+            for (tool, own) in
+                matched.iter().filter_map(|tool| Some((tool, tool.shape().variant_of(name)?)))
+            {
+                let what = format!(
+                    "`{}` spells `{name}` as `{}`, which is not bound",
+                    tool.name,
+                    excerpt(own, 80)
+                );
+                self.report(!tool.is_bound(own), value.place, what);
+            }
         }
         let undeclared =
             arguments.into_iter().filter(|(_, name)| !any_has(&matched, &[name.to_string()]));

@@ -65,7 +65,8 @@ impl Rule {
     }
 
     pub fn covers_resource(&self, server: &str, uri: &Uri) -> bool {
-        self.resources.iter().any(|glob| uri.matches(server, glob))
+        let matches = if self.restricts() { Uri::could_match } else { Uri::matches };
+        self.resources.iter().any(|glob| matches(uri, server, glob))
     }
 
     /// Whether some resource that starts with `prefix` (`server.` at least) could match.

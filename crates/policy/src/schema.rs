@@ -12,40 +12,63 @@ use wire::{Json, Node, Patch};
 /// Subschemas, counting one again for each reference to it: a few references can stand for billions.
 const MAX_SUBSCHEMAS: usize = 20_000;
 const MAX_REFERENCE_DEPTH: usize = 128;
-const MAX_BACKTRACKING: usize = 100_000;
+const MAX_BACKTRACKING: usize = 20_000;
+const MAX_BACKTRACKED_NODES: usize = 2_000;
+const MAX_EXPLAINED_NODES: usize = 10_000;
 /// Keywords whose schemas describe the same value as their parent.
 const IN_PLACE: &[&str] = &["allOf", "anyOf", "oneOf", "then", "else", "dependentSchemas"];
 
-pub(crate) struct Schema(Validator);
+pub(crate) struct Schema {
+    validator: Validator,
+    /// Wording an error visits every alternative at every level, which recursion makes exponential.
+    recursive: bool,
+    /// Some pattern looks around or back, so that each text can be slow to match.
+    backtracks: bool,
+}
 
 impl Schema {
     /// `format` is an annotation here, as servers mean it.
     pub fn of_server(schema: Node) -> Result<Self, String> {
-        let mut room = MAX_SUBSCHEMAS;
-        weigh(schema, schema, &mut Vec::new(), &mut room)?;
         let mut patch = Patch::new();
         modernize(schema, &mut patch);
-        let modern = Json::parse(patch.render(schema)).map_err(|error| error.to_string())?;
-        Self::build(&modern.root().to_value(), false)
+        Self::build(patch.render(schema), false)
     }
 
     /// An operator who writes `format` wants it checked.
     pub fn of_operator(schema: &Value) -> Result<Self, String> {
-        Self::build(schema, true)
+        Self::build(schema.to_string(), true)
     }
 
-    pub fn check(&self, value: &Value) -> Result<(), String> {
-        if self.0.is_valid(value) {
+    /// `nodes` is the size of `value`.
+    pub fn check(&self, value: &Value, nodes: usize) -> Result<(), String> {
+        if self.backtracks && nodes > MAX_BACKTRACKED_NODES {
+            return Err(format!(
+                "with this schema's patterns, the limit is {MAX_BACKTRACKED_NODES} values and keys"
+            ));
+        }
+        if self.validator.is_valid(value) {
             return Ok(());
         }
-        self.0.validate(value).map_err(|error| describe(&error))
+        let worded = (!self.recursive && nodes <= MAX_EXPLAINED_NODES)
+            .then(|| self.validator.validate(value));
+        Err(worded
+            .and_then(Result::err)
+            .map_or("they do not fit the input schema".into(), |e| describe(&e)))
     }
 
-    fn build(schema: &Value, formats: bool) -> Result<Self, String> {
+    fn build(text: String, formats: bool) -> Result<Self, String> {
+        let json = Json::parse(text).map_err(|error| error.to_string())?;
+        let mut scales =
+            Scales { root: json.root(), above: vec![], room: MAX_SUBSCHEMAS, recursive: false };
+        scales.weigh(json.root())?;
+        let schema = json.root().to_value();
+        let options = || jsonschema::options().offline().should_validate_formats(formats);
+        let linear = options().with_pattern_options(PatternOptions::regex()).build(&schema);
+        let backtracks = linear.is_err();
         let patterns = PatternOptions::fancy_regex().backtrack_limit(MAX_BACKTRACKING);
-        let options = jsonschema::options().offline().with_pattern_options(patterns);
-        let built = options.should_validate_formats(formats).build(schema);
-        built.map(Self).map_err(|error| excerpt(&error.to_string(), 200))
+        let built = linear.or_else(|_| options().with_pattern_options(patterns).build(&schema));
+        let validator = built.map_err(|error| excerpt(&error.to_string(), 200))?;
+        Ok(Self { validator, recursive: scales.recursive, backtracks })
     }
 }
 
@@ -81,33 +104,60 @@ pub(crate) fn modernize<'a>(root: Node<'a>, patch: &mut Patch<'a>) {
     }
 }
 
-fn weigh<'a>(
+struct Scales<'a> {
     root: Node<'a>,
-    schema: Node<'a>,
-    above: &mut Vec<Node<'a>>,
-    room: &mut usize,
-) -> Result<(), String> {
-    *room = (room.checked_sub(1))
-        .filter(|_| above.len() < MAX_REFERENCE_DEPTH)
-        .ok_or_else(|| format!("it expands past the limit of {MAX_SUBSCHEMAS} subschemas"))?;
-    if above.iter().any(|other| other.is(schema)) {
-        return Ok(());
+    above: Vec<Node<'a>>,
+    room: usize,
+    recursive: bool,
+}
+
+impl<'a> Scales<'a> {
+    fn weigh(&mut self, schema: Node<'a>) -> Result<(), String> {
+        let references = ["$ref", "$dynamicRef", "$recursiveRef"].map(|key| schema.get_str(key));
+        let mut references = references.iter().flatten();
+        let reference = references.next();
+        // Finding an anchor takes a search of the whole schema.
+        let by_anchor = reference.is_some_and(|text| text != "#" && !text.starts_with("#/"));
+        self.room = (self.room.checked_sub(if by_anchor { 200 } else { 1 }))
+            .filter(|_| self.above.len() < MAX_REFERENCE_DEPTH)
+            .ok_or_else(|| format!("it expands past the limit of {MAX_SUBSCHEMAS} subschemas"))?;
+        if self.above.iter().any(|other| other.is(schema)) {
+            self.recursive = true;
+            return Ok(());
+        }
+        if let Some(outside) = reference.filter(|text| !text.starts_with('#')) {
+            return Err(format!("it refers outside itself, to {}", excerpt(outside, 100)));
+        }
+        if references.next().is_some() || (self.above.is_empty() && has_inner_base(self.root)) {
+            return Err(
+                "it uses references whose target depends on an inner `$id` or on each other".into(),
+            );
+        }
+        self.above.push(schema);
+        let used =
+            children(schema).into_iter().filter(|(key, _)| !["$defs", "definitions"].contains(key));
+        for child in used.map(|(_, child)| child).chain(referenced(self.root, schema)) {
+            self.weigh(child)?;
+        }
+        self.above.pop();
+        Ok(())
     }
-    if let Some(reference) = schema.get_str("$ref").filter(|text| !text.starts_with('#')) {
-        return Err(format!("it refers outside itself, to {}", excerpt(&reference, 100)));
-    }
-    above.push(schema);
-    let used =
-        children(schema).into_iter().filter(|(key, _)| !["$defs", "definitions"].contains(key));
-    for child in used.map(|(_, child)| child).chain(referenced(root, schema)) {
-        weigh(root, child, above, room)?;
-    }
-    above.pop();
-    Ok(())
+}
+
+/// Whether some reference is resolved against another base than `root`.
+fn has_inner_base(root: Node) -> bool {
+    let is_base = |node: &Node| {
+        ["$id", "id"].iter().any(|key| node.get_str(key).is_some_and(|id| !id.starts_with('#')))
+    };
+    let refers = |node: Node| {
+        node.descendants().any(|inner| inner.is_str("$ref") || inner.is_str("$dynamicRef"))
+    };
+    root.descendants().skip(1).filter(is_base).any(refers)
 }
 
 fn referenced<'a>(root: Node<'a>, schema: Node<'a>) -> Option<Node<'a>> {
-    let reference = schema.get_str("$ref").or_else(|| schema.get_str("$dynamicRef"))?;
+    let reference =
+        ["$ref", "$dynamicRef", "$recursiveRef"].iter().find_map(|key| schema.get_str(key))?;
     let fragment = percent_decode_str(reference.strip_prefix('#')?).decode_utf8_lossy();
     if !fragment.is_empty() && !fragment.starts_with('/') {
         let names = |node: Node, key, name: &str| node.get(key).is_some_and(|own| own.is_str(name));
@@ -143,6 +193,8 @@ pub(crate) struct Shape {
     pub properties: HashMap<String, Shape>,
     /// Declared names by their folded form.
     folded: HashMap<String, String>,
+    /// Undeclared members that conditions look into.
+    expected: HashMap<String, Shape>,
     items: Option<Box<Shape>>,
     /// It lists properties and does not invite others.
     pub closed: bool,
@@ -164,13 +216,35 @@ impl Shape {
                 return found;
             }
         }
-        if self.properties.is_empty() {
+        if self.folded.is_empty() {
             return None;
         }
-        value.members().find_map(|(key, member)| match self.properties.get(&*key) {
-            Some(shape) => shape.look_alike(member),
-            None => self.folded.get(&*fold_case(&key)).map(|own| (key.to_string(), own.as_str())),
+        value.members().find_map(|(key, member)| {
+            match self.properties.get(&*key).or(self.expected.get(&*key)) {
+                Some(shape) => shape.look_alike(member),
+                None => self
+                    .folded
+                    .get(&*fold_case(&key))
+                    .filter(|own| **own != key)
+                    .map(|own| (key.to_string(), own.as_str())),
+            }
         })
+    }
+
+    /// Adds a chain of fields that a condition names, so that its look-alikes are refused too.
+    pub fn expect(&mut self, fields: &[String]) {
+        let Some((first, rest)) = fields.split_first() else { return };
+        self.folded.entry(fold_case(first).into()).or_insert_with(|| first.clone());
+        if let Some(shape) = self.properties.get_mut(first) {
+            shape.expect(rest);
+        } else if !rest.is_empty() {
+            self.expected.entry(first.clone()).or_default().expect(rest);
+        }
+    }
+
+    /// A declared name that differs from `name` only by case.
+    pub fn variant_of(&self, name: &str) -> Option<&String> {
+        self.properties.keys().find(|own| *own != name && fold_case(own) == fold_case(name))
     }
 
     /// Whether a chain of fields can exist.
@@ -198,6 +272,7 @@ impl Shape {
             closed: schemas.iter().any(|schema| schema.get("properties").is_some())
                 && !schemas.iter().any(invites),
             folded: declared.keys().map(|name| (fold_case(name).into(), name.clone())).collect(),
+            expected: HashMap::new(),
             items: (!items.is_empty()).then(|| Box::new(Self::at(root, items, depth + 1, room))),
             properties: (declared.into_iter())
                 .map(|(name, schemas)| (name, Self::at(root, schemas, depth + 1, room)))

@@ -13,6 +13,8 @@ pub struct Uri {
     pub text: String,
     /// Decoded, with a lower-case scheme and host and no repeated slashes. No query or fragment.
     place: String,
+    /// What `place` could also mean to a lenient server.
+    loose: String,
     /// The decoded query and fragment, with their marks.
     suffix: String,
 }
@@ -28,8 +30,16 @@ impl Uri {
         }
         let mut url = Url::parse(given).map_err(|_| "it is not an absolute URI")?;
         let text = if climbs(split_suffix(given).0) { url.to_string() } else { given.to_owned() };
-        if let Some(host) = url.host_str().filter(|host| host.contains(char::is_uppercase)) {
-            let _ = url.set_host(Some(&host.to_lowercase()));
+        let authority = authority(given);
+        if authority.contains('\\')
+            || decode(&authority.replace('@', "")).contains(['/', '\\', '?', '#', '@'])
+        {
+            return Err("its host can be read in more than one way");
+        }
+        if let Some(host) =
+            url.host_str().filter(|host| !host.is_empty()).map(|host| decode(host).to_lowercase())
+        {
+            let _ = url.set_host(Some(&host));
         }
         let (place, suffix) = split_suffix(url.as_str());
         let (place, suffix) = (decode(place), decode(suffix));
@@ -38,7 +48,8 @@ impl Uri {
         if hidden(&place) || hidden(&suffix) || place.contains(char::is_control) {
             return Err("it hides a `..` segment or a control character");
         }
-        Ok(Self { text, place: without_repeated_slashes(&place), suffix })
+        let place = without_repeated_slashes(&place);
+        Ok(Self { text, loose: loosely(&place), place, suffix })
     }
 
     /// The form that conditions see.
@@ -49,8 +60,18 @@ impl Uri {
     /// A glob sees the query and fragment only if it has one itself. Otherwise `secret?.md` would
     /// pass for a Markdown file, and `secret#` for something other than the secret.
     pub(crate) fn matches(&self, server: &str, glob: &str) -> bool {
+        self.matches_at(&self.place, server, glob)
+    }
+
+    /// For a rule that restricts, any reading counts.
+    pub(crate) fn could_match(&self, server: &str, glob: &str) -> bool {
+        self.matches(server, glob)
+            || self.matches_at(&self.loose, &server.to_lowercase(), &glob.to_lowercase())
+    }
+
+    fn matches_at(&self, place: &str, server: &str, glob: &str) -> bool {
         let suffix = if glob.contains(['?', '#']) { self.suffix.as_str() } else { "" };
-        let places = [self.place.as_str(), self.place.trim_end_matches('/')];
+        let places = [place, place.trim_end_matches('/')];
         places.iter().any(|place| glob_matches(glob, &format!("{server}.{place}{suffix}")))
     }
 }
@@ -81,6 +102,25 @@ pub fn expand_template(template: &str, value: impl Fn(&str) -> Option<String>) -
         });
         out + &filled.unwrap_or_else(|| format!("{{{part}"))
     })
+}
+
+fn authority(uri: &str) -> &str {
+    uri.split_once("://")
+        .and_then(|(_, rest)| rest.split(['/', '?', '#']).next())
+        .unwrap_or_default()
+}
+
+/// Decoded again, in lower case, and without a user, a port or a file's host.
+fn loosely(place: &str) -> String {
+    let place = without_repeated_slashes(&decode(place).to_lowercase());
+    let authority = authority(&place);
+    let host = authority.rsplit('@').next().unwrap_or_default();
+    let host = host
+        .rsplit_once(':')
+        .filter(|(_, port)| !port.contains(']'))
+        .map_or(host, |(name, _)| name);
+    let host = if place.starts_with("file:") { "" } else { host.trim_end_matches('.') };
+    place.replacen(&format!("://{authority}"), &format!("://{host}"), 1)
 }
 
 fn split_suffix(uri: &str) -> (&str, &str) {
@@ -121,6 +161,27 @@ mod tests {
         ] {
             assert!(matches("s.file:///etc/secret", uri), "{uri}");
             assert!(!matches("s.file:///pub/*", uri) && !matches("s.*.md", uri), "{uri}");
+        }
+    }
+
+    #[test]
+    fn a_restriction_covers_every_reading_and_a_grant_only_the_plain_one() {
+        let readings = [
+            ("db://u@prod/t", "s.db://prod/*"),
+            ("db://prod:1/t", "s.db://prod/*"),
+            ("db://prod./t", "s.db://prod/*"),
+            ("file://h/etc/x", "s.file:///etc/*"),
+            ("file:///%2545tc/x", "s.file:///etc/*"),
+        ];
+        for (uri, glob) in readings {
+            assert!(
+                Uri::parse(uri).unwrap().could_match("s", glob) && !matches(glob, uri),
+                "{uri}"
+            );
+        }
+        assert!(matches("s.db://prod/*", "db://%50rod/t"));
+        for uri in ["https://docs.test%2F@other.test/a", "https://docs.test\\@other.test/a"] {
+            assert!(Uri::parse(uri).is_err(), "{uri}");
         }
     }
 

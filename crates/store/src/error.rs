@@ -34,6 +34,8 @@ pub enum StoreError {
     Overloaded,
     #[error("the store stopped before finishing")]
     Stopped,
+    #[error("{0} was removed or replaced while in use: restart the gateway")]
+    Replaced(PathBuf),
     #[error("the cryptography library failed")]
     Crypto,
     #[error("cannot use {path}: {cause}")]

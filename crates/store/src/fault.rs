@@ -19,6 +19,7 @@ pub(crate) enum Cause {
     Forged { line: Option<u64>, others: u64 },
     Foreign { line: Option<u64>, others: u64 },
     Unlisted { count: u64 },
+    Hidden,
 }
 
 impl Fault {
@@ -37,6 +38,7 @@ impl Fault {
             Cause::Forged { .. } => "forged",
             Cause::Foreign { .. } => "foreign",
             Cause::Unlisted { .. } => "unlisted",
+            Cause::Hidden => "hidden",
         }
     }
 }
@@ -95,6 +97,9 @@ impl fmt::Display for Fault {
                     checkpoint(line),
                     more(others)
                 )
+            }
+            Cause::Hidden => {
+                write!(f, "record {seq} is hidden from look-ups: the table `spans` was edited")
             }
             Cause::Unlisted { count } => {
                 write!(f, "the chain is broken in {count} more places, from record {seq} on")

@@ -37,13 +37,15 @@ impl Store {
         let signer = Signer::new(key)?;
         let db = database::open_writer(folder, &signer.public_key)?;
         let (notary, sealed) = Notary::resume(&db, Identity::read(&db)?, signer, checkpoints.file)?;
+        let log = folder.join(folder::WRITE_AHEAD_LOG);
+        let writer = Writer::new(db, sealed, [folder.join(folder::DATABASE), log.clone()])?;
         let store = Self(Arc::new(Inner {
             outcomes: key.sealer("stored outcomes"),
             holds: key.sealer("holds"),
             logins: key.sealer("logins"),
             notary,
             folder: folder.to_owned(),
-            queue: Queue::start(Writer::new(db, sealed), folder.join(folder::WRITE_AHEAD_LOG))?,
+            queue: Queue::start(writer, log)?,
             reader: Arc::new(database::open_reader(folder)?.into()),
             history: Arc::new(Audit::open(folder)?.into()),
             claim: Mutex::new(None),

@@ -1,5 +1,8 @@
 //! The blocking half of writing: one transaction for each batch.
 
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+
 use rusqlite::{Connection, TransactionBehavior};
 
 use crate::StoreError;
@@ -28,11 +31,20 @@ pub struct Writer {
     /// The furthest the chain is known to have reached. If records are cut off, writing goes on
     /// from here, and the gap stays for verification to find.
     reached: Link,
+    /// The database and its log, with their inodes.
+    files: Vec<(PathBuf, u64)>,
 }
 
 impl Writer {
-    pub fn new(db: Connection, reached: Link) -> Self {
-        Self { db, reached }
+    pub fn new(db: Connection, reached: Link, files: [PathBuf; 2]) -> Result<Self, StoreError> {
+        let inode = |path: PathBuf| {
+            Ok((path.clone(), path.metadata().map_err(StoreError::at(&path))?.ino()))
+        };
+        Ok(Self {
+            db,
+            reached,
+            files: files.into_iter().map(inode).collect::<Result<_, StoreError>>()?,
+        })
     }
 
     pub fn commit(&mut self, writes: Vec<Write>) -> Result<(), StoreError> {
@@ -49,7 +61,13 @@ impl Writer {
         let head = transaction.head;
         db.commit()?;
         self.reached = head;
-        Ok(())
+        // Writing to a deleted file succeeds, and keeps nothing.
+        let moved =
+            |(path, inode): &&(PathBuf, u64)| !path.metadata().is_ok_and(|now| now.ino() == *inode);
+        self.files
+            .iter()
+            .find(moved)
+            .map_or(Ok(()), |(path, _)| Err(StoreError::Replaced(path.clone())))
     }
 
     /// Finds out whether writing works again.

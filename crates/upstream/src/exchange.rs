@@ -146,6 +146,11 @@ impl Exchange {
         self.lease.is_modern()
     }
 
+    /// Gives up its place among the calls in flight, while it waits for a person.
+    pub fn step_aside(&mut self) {
+        self.lease.slot = None;
+    }
+
     /// Notes that the deadline passed, so that the link is checked before its next call.
     pub fn give_up(self) {
         self.lease.link.router.suspect();
@@ -154,7 +159,7 @@ impl Exchange {
     /// Safe to drop and call again, but for a resend in progress, which is then given up.
     pub async fn next(&mut self) -> Result<Event, Failure> {
         loop {
-            let message = match self.pending.next().await.and_then(|next| self.understood(next)) {
+            let message = match self.pending.next().await {
                 Ok(message) => message,
                 Err(Failure::LinkLost(_)) if self.stage == Stage::Sent && !self.heard => {
                     self.stage = Stage::Resent;
@@ -196,16 +201,6 @@ impl Exchange {
         }
     }
 
-    /// These errors are about the gateway's framing: a modern server has changed, and ran nothing.
-    fn understood(&self, message: Message) -> Result<Message, Failure> {
-        match message.error_code().filter(|_| self.is_modern()) {
-            Some(code @ (code::HEADER_MISMATCH | code::UNSUPPORTED_VERSION)) => {
-                Err(Failure::LinkLost(format!("it answered with error {code}")))
-            }
-            _ => Ok(message),
-        }
-    }
-
     fn await_task(&mut self, task: &str) -> Result<(), Failure> {
         self.stage = Stage::Task(task.to_owned());
         let link = &self.lease.link;
@@ -231,6 +226,12 @@ impl Question {
     /// `outcome` is the client's result, or its error object.
     pub fn answer(mut self, outcome: Result<&str, &str>) {
         self.reply(outcome);
+    }
+
+    /// Its call has ended without it, so it was another's. Drop that call's exchange first.
+    pub fn hand_back(mut self) {
+        self.answered = true;
+        self.link.router.deliver(self.request.clone());
     }
 
     fn reply(&mut self, outcome: Result<&str, &str>) {

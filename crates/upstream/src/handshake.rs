@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use wire::{Message, Method, Node, Object, Revision, message, notice};
 
 use crate::Failure;
@@ -23,16 +23,20 @@ pub(crate) enum Opening {
     Sse,
 }
 
-pub(crate) async fn greet(link: &Arc<Link>, opening: Opening) -> Result<(), Failure> {
+/// Returns the opening to use next time.
+pub(crate) async fn greet(link: &Arc<Link>, opening: Opening) -> Result<Opening, Failure> {
+    let began = Instant::now();
     let greeting = match opening {
         Opening::Probe => probe(link).await?,
         Opening::Initialize | Opening::Sse => initialize(link).await?,
     };
     drop(link.greeting.set(greeting));
     if link.is_modern() {
-        return Ok(());
+        return Ok(opening);
     }
-    link.tell(message::notification(notice::INITIALIZED, "{}")).await
+    let was_silent = opening == Opening::Probe && began.elapsed() >= PROBE_PATIENCE;
+    link.tell(message::notification(notice::INITIALIZED, "{}")).await?;
+    Ok(if was_silent { Opening::Initialize } else { opening })
 }
 
 async fn probe(link: &Arc<Link>) -> Result<Greeting, Failure> {
@@ -86,7 +90,7 @@ async fn initialize(link: &Arc<Link>) -> Result<Greeting, Failure> {
     let method = Method::Initialize.as_str();
     let params = Object::new()
         .str("protocolVersion", Revision::LAST_LEGACY.as_str())
-        .raw("capabilities", &link.capabilities.to_json(Revision::LAST_LEGACY))
+        .raw("capabilities", &link.owner.capabilities.to_json(Revision::LAST_LEGACY))
         .raw("clientInfo", wire::implementation());
     let response = link.ask(method, params).await?;
     let result = result_of(&response, method)?;

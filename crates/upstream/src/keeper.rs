@@ -81,8 +81,12 @@ impl Server {
                 link.close(&failure.to_string());
             }
         })?;
-        self.observe(link, offer.fingerprints());
+        let changed = self.observe(link, offer.fingerprints());
         link.settled.store(doubts, Ordering::SeqCst);
+        if changed {
+            let seen = link.fingerprints.lock().clone();
+            self.announce(link, Change::Definitions(seen));
+        }
         Ok(())
     }
 }

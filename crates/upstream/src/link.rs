@@ -15,7 +15,7 @@ use wire::{headers, message, meta};
 use crate::pending::Pending;
 use crate::router::{Interest, Router};
 use crate::transport::{Outgoing, Transport};
-use crate::{Failure, Fingerprints};
+use crate::{Failure, Fingerprints, Owner};
 
 const POST_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -23,9 +23,7 @@ pub(crate) struct Link {
     pub transport: Transport,
     pub router: Arc<Router>,
     /// Whom it was started for.
-    pub user: Option<Digest>,
-    /// What a legacy server was told that its client can do.
-    pub capabilities: Capabilities,
+    pub owner: Owner,
     /// What the gateway declares in its own modern requests, so that it is shown everything.
     pub widest: Capabilities,
     pub greeting: OnceLock<Greeting>,
@@ -66,15 +64,13 @@ impl Link {
     pub fn new(
         transport: Transport,
         router: Arc<Router>,
-        user: Option<Digest>,
-        capabilities: Capabilities,
+        owner: Owner,
         widest: Capabilities,
     ) -> Self {
         Self {
             transport,
             router,
-            user,
-            capabilities,
+            owner,
             widest,
             greeting: OnceLock::new(),
             fingerprints: Mutex::default(),
@@ -98,6 +94,18 @@ impl Link {
     /// Modern HTTP holds no state, so one link serves everybody.
     pub fn is_shared(&self) -> bool {
         self.is_modern() && self.transport.streamable().is_some()
+    }
+
+    /// `None` if it serves everybody.
+    pub fn user(&self) -> Option<Digest> {
+        (!self.is_shared()).then_some(self.owner.user)
+    }
+
+    /// A legacy server is told once what its client can do, and its questions name no call. So if
+    /// it can ask any, each of a user's clients has a link of its own.
+    pub fn suits(&self, owner: &Owner) -> bool {
+        let (own, asks) = (&self.owner, owner.capabilities.takes_questions());
+        self.is_modern() || (own.capabilities == owner.capabilities && (own.caller == owner.caller || !asks))
     }
 
     /// Whether the server declared a capability, such as `["tools", "listChanged"]`.

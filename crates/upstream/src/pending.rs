@@ -118,8 +118,16 @@ impl Pending {
 
 impl Drop for Pending {
     fn drop(&mut self) {
-        if let Some(uri) = self.inbox.as_ref().and_then(|_| self.link.router.forget(self.id)) {
+        if let Some(uri) =
+            self.inbox.as_ref().and_then(|_| self.link.router.forget(self.id))
+        {
             self.link.ask_later(Method::Unsubscribe.as_str(), Object::new().str("uri", &uri));
+        }
+        // A question that came after the response was another call's.
+        while let Some(Ok(Ok(message))) = self.inbox.as_mut().map(Inbox::try_recv) {
+            if message.is_request() && !self.cancellable {
+                self.link.router.deliver(message);
+            }
         }
         if self.cancellable {
             let params = Object::new().literal("requestId", self.id).finish();

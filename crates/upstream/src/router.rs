@@ -48,6 +48,7 @@ struct Table {
 struct Route {
     inbox: mpsc::Sender<Result<Message, Failure>>,
     interest: Interest,
+    questions: usize,
 }
 
 impl Router {
@@ -63,7 +64,7 @@ impl Router {
             return Err(Failure::LinkLost(failure.to_string()));
         }
         let (inbox, receiver) = mpsc::channel(INBOX_MESSAGES);
-        let route = Route { inbox, interest };
+        let route = Route { inbox, interest, questions: 0 };
         if Route::is_call(&&route) {
             table.waiting.drain(..).for_each(|question| drop(route.offer(question)));
         }
@@ -144,12 +145,15 @@ impl Table {
         if message.is("ping") {
             return Some(message);
         }
-        // Logs and legacy questions name no parent call. They go to the latest call, and to nobody
-        // while calls of different callers are open.
-        let mut calls = self.routes.values().rev().filter(Route::is_call);
-        match calls.next() {
-            Some(latest) if calls.all(|other| other.interest == latest.interest) => {
-                latest.offer(message)
+        // Logs and legacy questions name no parent call. They go to the latest of the calls that
+        // were asked least, and to nobody while calls of different callers are open.
+        let calls = self.routes.values_mut().rev().filter(|route| Route::is_call(&&**route));
+        let mut calls: Vec<_> = calls.collect();
+        let one_caller = calls.windows(2).all(|pair| matches!(pair, [a, b] if a.interest == b.interest));
+        match calls.iter_mut().min_by_key(|call| call.questions) {
+            Some(call) if one_caller => {
+                call.questions += usize::from(message.is_request());
+                call.offer(message)
             }
             Some(_) => message.is_request().then_some(message),
             None if Feature::for_question(message.root()) == Some(Feature::Roots)

@@ -24,6 +24,7 @@ use crate::{Failure, Fingerprints, Offer};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
 const RETRY_PATIENCE: Duration = Duration::from_millis(200);
+const LINKS_PER_USER: usize = 4;
 const MAX_BACKOFF: Duration = Duration::from_secs(30);
 
 pub struct Server {
@@ -140,8 +141,8 @@ impl Server {
         endpoint: Endpoint,
     ) -> Result<Offer, String> {
         let server = Self::new(name, settings, endpoint, broadcast::Sender::new(1));
-        let capabilities = server.passable(&Capabilities::everything());
-        let surveyed = server.start(None, &capabilities).await;
+        let (nobody, capabilities) = (Digest([0; 32]), server.passable(&Capabilities::everything()));
+        let surveyed = server.start(&Owner { user: nobody, caller: nobody, capabilities }).await;
         server.stop().await;
         surveyed.map(|(_, offer)| offer)
     }
@@ -267,9 +268,9 @@ impl Server {
         if let Some(lease) = self.lease_running(&owner) {
             return Ok(lease);
         }
-        self.pool.lock().make_room(self.settings.max_connections)?;
+        self.pool.lock().make_room(owner.user, self.settings.max_connections)?;
         self.pool.lock().starting_since = Some(Instant::now());
-        let started = self.start(Some(owner.user), &owner.capabilities).await;
+        let started = self.start(&owner).await;
         self.pool.lock().starting_since = None;
         let (link, offer) = match started {
             Ok(started) => started,
@@ -281,6 +282,7 @@ impl Server {
         };
         tracing::info!("server {} is up, speaking {}", self.name, offer.revision);
         let lease = self.lease_of(link.clone(), owner);
+        self.observe(&link, offer.fingerprints());
         {
             let mut pool = self.pool.lock();
             pool.outage = None;
@@ -290,11 +292,11 @@ impl Server {
                 ..Health::default()
             };
             pool.links
-                .entry(link.user.filter(|_| !link.is_shared()))
+                .entry(link.user())
                 .or_default()
                 .push(link.clone());
         }
-        self.observe(&link, offer.fingerprints());
+        self.announce(&link, Change::Definitions(lease.offered()));
         tokio::spawn(
             link.router.closed.clone().run_until_cancelled_owned(self.clone().watch(link)),
         );
@@ -304,8 +306,7 @@ impl Server {
     /// Tries each opening on a fresh link, the last successful one first.
     async fn start(
         self: &Arc<Self>,
-        user: Option<Digest>,
-        capabilities: &Capabilities,
+        owner: &Owner,
     ) -> Result<(Arc<Link>, Offer), String> {
         let mut openings = vec![Opening::Probe, Opening::Initialize, Opening::Sse];
         openings.retain(|opening| match opening {
@@ -319,11 +320,8 @@ impl Server {
         let attempts = async {
             let mut first_failure = None;
             for opening in openings {
-                match self.open(opening, user, capabilities).await {
-                    Ok(opened) => {
-                        self.pool.lock().opening = Some(opening);
-                        return Ok(opened);
-                    }
+                match self.open(opening, owner).await {
+                    Ok(opened) => return Ok(opened),
                     Err(failure @ (Failure::Unreachable(_) | Failure::TurnedAway(_))) => {
                         return Err(first_failure.unwrap_or(failure));
                     }
@@ -345,8 +343,7 @@ impl Server {
     async fn open(
         self: &Arc<Self>,
         opening: Opening,
-        user: Option<Digest>,
-        capabilities: &Capabilities,
+        owner: &Owner,
     ) -> Result<(Arc<Link>, Offer), Failure> {
         let closed = self.stopped.child_token();
         let unless_opened = closed.clone().drop_guard();
@@ -357,9 +354,10 @@ impl Server {
             _ => Transport::open(&self.endpoint.target, &router, &self.tasks)?,
         };
         let everything = self.passable(&Capabilities::everything());
-        let link = Arc::new(Link::new(transport, router, user, capabilities.clone(), everything));
+        let link = Arc::new(Link::new(transport, router, owner.clone(), everything));
         self.tasks.spawn(self.clone().tend(link.clone(), strays));
-        greet(&link, opening).await?;
+        let worked = greet(&link, opening).await?;
+        self.pool.lock().opening = Some(worked);
         listen_for_changes(&link).await;
         let doubts = link.router.doubts.load(Ordering::SeqCst);
         // It has been understood, so another opening would not help.
@@ -370,7 +368,8 @@ impl Server {
     }
 
     /// Takes in a listing, and makes the other links look again if it shows a change.
-    pub(crate) fn observe(&self, link: &Arc<Link>, seen: Fingerprints) {
+    /// Returns whether it differs from the link's last one.
+    pub(crate) fn observe(&self, link: &Arc<Link>, seen: Fingerprints) -> bool {
         let mut pool = self.pool.lock();
         // Most links see the same, and can share one copy.
         let known = pool.latest.clone().filter(|latest| **latest == seen);
@@ -382,13 +381,11 @@ impl Server {
             let others = pool.links().filter(|other| !Arc::ptr_eq(other, link));
             others.for_each(|other| other.router.suspect());
         }
-        if before != seen {
-            self.announce(link, Change::Definitions(seen));
-        }
+        before != seen
     }
 
     pub(crate) fn announce(&self, link: &Link, change: Change) {
-        let user = link.user.filter(|_| !link.is_shared());
+        let user = link.user();
         drop(self.notices.send(Notice { server: self.name.clone(), user, change }.into()));
     }
 
@@ -414,22 +411,26 @@ impl Pool {
 
     fn find(&self, owner: &Owner) -> Option<&Arc<Link>> {
         let fits = |link: &&Arc<Link>| {
-            !link.is_closed() && (link.is_modern() || link.capabilities == owner.capabilities)
+            !link.is_closed() && link.suits(owner)
         };
         [None, Some(owner.user)].iter().filter_map(|key| self.links.get(key)).flatten().find(fits)
     }
 
     /// Admits a start, closing the longest-idle link if the pool is full.
-    fn make_room(&self, max_connections: usize) -> Result<(), Failure> {
+    fn make_room(&self, user: Digest, max_connections: usize) -> Result<(), Failure> {
         if let Some(outage) = self.outage.as_ref().filter(|o| o.retry_at > Instant::now()) {
             return Err(Failure::Unreachable(outage.cause.clone()));
         }
-        if self.links().count() >= max_connections {
-            let idle = self.links().filter_map(|link| Some((link.idle_since()?, link)));
-            let oldest = idle.min_by_key(|(since, _)| *since);
-            oldest.ok_or(Failure::Busy("max_connections"))?.1.close("the pool was full");
+        // A client chooses its capabilities, and must not fill the pool by varying them.
+        let own =
+            self.links.get(&Some(user)).into_iter().flatten().filter(|link| !link.is_closed());
+        if own.clone().count() >= (max_connections / 2).clamp(1, LINKS_PER_USER) {
+            close_oldest_idle(own)
+        } else if self.links().count() >= max_connections {
+            close_oldest_idle(self.links())
+        } else {
+            Ok(())
         }
-        Ok(())
     }
 
     fn trip(&mut self, cause: String) {
@@ -437,6 +438,12 @@ impl Pool {
         let backoff = self.outage.as_ref().map_or(FIRST_BACKOFF, doubled);
         self.outage = Some(Outage { cause, backoff, retry_at: Instant::now() + backoff });
     }
+}
+
+fn close_oldest_idle<'a>(links: impl Iterator<Item = &'a Arc<Link>>) -> Result<(), Failure> {
+    let oldest =
+        links.filter_map(|link| Some((link.idle_since()?, link))).min_by_key(|(since, _)| *since);
+    oldest.map(|(_, link)| link.close("the pool was full")).ok_or(Failure::Busy("max_connections"))
 }
 
 impl Lease {

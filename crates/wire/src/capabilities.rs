@@ -90,6 +90,10 @@ impl Capabilities {
         self.features & 1 << feature as u8 != 0
     }
 
+    pub fn takes_questions(&self) -> bool {
+        self.features & !(1 << Feature::Tasks as u8) != 0
+    }
+
     pub fn without(&self, feature: Feature) -> Self {
         Self { features: self.features & !(1 << feature as u8), ..self.clone() }
     }

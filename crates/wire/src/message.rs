@@ -1,6 +1,9 @@
 //! JSON-RPC envelopes.
 
 use std::borrow::Cow;
+use std::sync::LazyLock;
+
+use regex::bytes::Regex;
 
 use crate::{Json, JsonError, Kind, Node, Object, Patch};
 
@@ -106,6 +109,24 @@ impl Message {
 pub fn is_id(node: Node) -> bool {
     let integer = node.kind() == Kind::Number && !node.raw().contains(['.', 'e', 'E']);
     (integer || node.kind() == Kind::String) && node.raw().len() <= MAX_ID_BYTES
+}
+
+/// The id of a line that cannot be read, if it stands before or after the payload, where SDKs
+/// put it. Without it, the sender would wait for ever.
+pub fn salvage_id(line: &[u8]) -> Option<String> {
+    const ID: &str = r#""id"\s*:\s*(-?\d+|"[^"]*")\s*"#;
+    const OTHER: &str = r#""(?:jsonrpc|method)"\s*:\s*"[^"]*"\s*"#;
+    #[expect(clippy::expect_used, reason = "constant patterns")]
+    static PATTERNS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
+        [
+            format!(r"^\s*\{{\s*(?:{OTHER},\s*)*{ID}[,}}]"),
+            format!(r",\s*{ID}(?:,\s*{OTHER})*\}}\s*$"),
+        ]
+        .map(|pattern| Regex::new(&pattern).expect("valid"))
+    });
+    let found = PATTERNS.iter().find_map(|pattern| pattern.captures(line))?;
+    let id = Json::parse(found.get(1)?.as_bytes()).ok()?;
+    is_id(id.root()).then(|| id.root().raw().to_owned())
 }
 
 // The builders take ids, params and results as JSON text.

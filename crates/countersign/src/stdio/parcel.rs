@@ -1,9 +1,6 @@
 //! What the client wrote on one line, and the answer that it is owed.
 
-use std::sync::LazyLock;
-
 use bytes::Bytes;
-use regex::bytes::Regex;
 use wire::message::{self, error_object};
 use wire::{Array, Json, Kind, Message, Method, meta};
 
@@ -38,7 +35,7 @@ impl Parcel {
                         request_id(&message).map_or(Owed::Nothing, |id| Owed::Answer(Some(id)));
                     (Some(message), owed)
                 }
-                None => (None, Owed::Answer(salvage_id(&line))),
+                None => (None, Owed::Answer(message::salvage_id(&line))),
             },
         };
         Self { bytes: line.into(), message, owed }
@@ -74,22 +71,4 @@ impl Parcel {
 
 pub(super) fn failure(id: Option<&str>, code: i64, sentence: &str) -> String {
     message::error(id, &error_object(code, sentence).finish())
-}
-
-/// The id of a line that cannot be read, if it stands before or after the payload, where SDKs
-/// put it. Without it, the client would wait for ever.
-pub(super) fn salvage_id(line: &[u8]) -> Option<String> {
-    const ID: &str = r#""id"\s*:\s*(-?\d+|"[^"]*")\s*"#;
-    const OTHER: &str = r#""(?:jsonrpc|method)"\s*:\s*"[^"]*"\s*"#;
-    #[expect(clippy::expect_used, reason = "constant patterns")]
-    static PATTERNS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
-        [
-            format!(r"^\s*\{{\s*(?:{OTHER},\s*)*{ID}[,}}]"),
-            format!(r",\s*{ID}(?:,\s*{OTHER})*\}}\s*$"),
-        ]
-        .map(|pattern| Regex::new(&pattern).expect("valid"))
-    });
-    let found = PATTERNS.iter().find_map(|pattern| pattern.captures(line))?;
-    let id = Json::parse(found.get(1)?.as_bytes()).ok()?;
-    message::is_id(id.root()).then(|| id.root().raw().to_owned())
 }

@@ -19,9 +19,10 @@ use super::exchange::failed;
 use super::launch::{Launcher, START_TIMEOUT};
 use super::lines::Line;
 use super::mirrors::Mirrors;
-use super::parcel::{Owed, Parcel, failure, salvage_id};
+use super::parcel::{Owed, Parcel, failure};
 use super::say;
 use super::session::{Session, Sessions};
+use wire::message::salvage_id;
 
 /// Each takes a connection, and some systems allow a process 256 files. Further ones wait.
 const OPEN_REQUESTS: usize = 128;

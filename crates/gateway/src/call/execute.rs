@@ -7,10 +7,10 @@ use policy::Caller;
 use store::Hold;
 use wire::{Capabilities, Json, Message, Method, Reason, Refusal, Revision};
 
+use super::Call;
 use super::questions::PERSON_TIME;
 use super::relay::{Ending, Line};
 use super::rounds::Round;
-use super::{Call, resolve};
 use crate::client::{Client, Request};
 use crate::now;
 use crate::record::{Outcome, Record};
@@ -46,7 +46,7 @@ async fn run(
     record: &mut Record,
 ) -> Result<Option<store::Outcome>, Refusal> {
     let client = &request.client;
-    let mut call = Call::new(client, resolve::resolve(request)?, record);
+    let mut call = Call::of(request, record)?;
     call.executes = Some(hold.id.clone());
     let checked = call.validate(request)?;
     if call.item.pin != hold.call.pin

@@ -75,7 +75,9 @@ async fn first_event(
         let allowed = allowed?;
         call.record.checked(&allowed);
         call.record.allowed(&allowed);
-        let Sending::Sent(mut exchange) = call.send(allowed, |_| Extras::default()).await? else {
+        let Sending::Sent(mut exchange) =
+            call.send(allowed, |_| Extras::default(), std::future::pending()).await?
+        else {
             return Err(Refusal::new(
                 Reason::NeedsPerson,
                 "This needs a person each time, so it cannot be subscribed to.",

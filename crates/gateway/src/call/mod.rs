@@ -69,7 +69,7 @@ pub(crate) async fn answer(request: &Request, outlet: &Outlet) -> Reply {
 
 async fn run(line: &mut Line<'_>, record: &mut Record) -> Result<Reply, Refusal> {
     let request = line.request;
-    let mut call = Call::new(&request.client, resolve::resolve(request)?, record);
+    let mut call = Call::of(request, record)?;
     let round = Round::of(request, &mut call)?;
     let checked = call.validate(request)?;
     resolve::check_param_headers(request, &checked)?;
@@ -79,7 +79,7 @@ async fn run(line: &mut Line<'_>, record: &mut Record) -> Result<Reply, Refusal>
             let ending = call.perform(line, checked, round).await;
             if let Some(claim) = claim {
                 let response = ending.as_ref().ok().and_then(Ending::response);
-                Box::pin(claim.settle(response, call.record.outcome)).await;
+                Box::pin(claim.settle(response, call.record)).await;
             }
             ending?
         }
@@ -87,7 +87,7 @@ async fn run(line: &mut Line<'_>, record: &mut Record) -> Result<Reply, Refusal>
     match ending {
         Ending::Response(response) => {
             handles::bind(call.client, &call.item, response.result()).await?;
-            call.check_still_granted(request)?;
+            call.check_still_granted()?;
             for id in &call.opened_pages {
                 line.outlet.send(questions::completion(id)).await;
             }
@@ -101,6 +101,8 @@ async fn run(line: &mut Line<'_>, record: &mut Record) -> Result<Reply, Refusal>
 /// One action of one caller, through all of its rounds.
 struct Call<'a> {
     client: &'a Client,
+    /// `None` for a request of the gateway's own.
+    request: Option<&'a Request>,
     action: Action,
     item: Arc<Item>,
     record: &'a mut Record,
@@ -116,12 +118,20 @@ struct Call<'a> {
 }
 
 impl<'a> Call<'a> {
+    fn of(request: &'a Request, record: &'a mut Record) -> Result<Self, Refusal> {
+        Ok(Self {
+            request: Some(request),
+            ..Self::new(&request.client, resolve::resolve(request)?, record)
+        })
+    }
+
     fn new(client: &'a Client, action: Action, record: &'a mut Record) -> Self {
         let item = action.item();
         record.resolved(item.clone());
         let (identity, turn, executes) = (None, None, None);
         Self {
             client,
+            request: None,
             action,
             item,
             record,
@@ -168,7 +178,7 @@ impl<'a> Call<'a> {
             }
             // A legacy client knows no rounds, so the gateway goes through them on its behalf.
             let round = Box::pin(rounds::drive(self, response, line)).await?;
-            self.check_still_granted(line.request)?;
+            self.check_still_granted()?;
             let checked = self.validate(line.request)?;
             ending = Box::pin(self.round(line, checked, round)).await?;
         }
@@ -186,7 +196,12 @@ impl<'a> Call<'a> {
         let allowed = self.decide(checked).await?;
         let sending = match round {
             Round::Send(members) => {
-                self.send(allowed, |lease| extras::of(request, &item, members, lease)).await
+                self.send(
+                    allowed,
+                    |lease| extras::of(request, &item, members, lease),
+                    line.cancelled(),
+                )
+                .await
             }
             Round::Resume(id) => return Box::pin(parking::resume(self, line, allowed, &id)).await,
         };
@@ -219,14 +234,20 @@ impl<'a> Call<'a> {
     }
 
     /// A reload or a revocation during a call can withdraw the access that it began with.
-    fn check_still_granted(&self, request: &Request) -> Result<(), Refusal> {
+    fn recheck(&self) -> Result<(), Refusal> {
         if self.client.is_current() {
             return Ok(());
         }
-        let foreseen = self.client.under_current_state().and_then(|client| {
-            let now = Request { client, method: request.method, message: request.message.clone() };
-            now.client.foresee(&resolve::resolve(&now)?, now.message.params())
-        });
-        foreseen.map(drop).map_err(|refusal| failures::withdrawn(&refusal))
+        let client = self.client.under_current_state()?;
+        let Some(request) = self.request else {
+            return client.state.revoked.check_item(&self.item);
+        };
+        let now = Request { client, method: request.method, message: request.message.clone() };
+        now.client.foresee(&resolve::resolve(&now)?, now.message.params()).map(drop)
+    }
+
+    /// As [`Call::recheck`], once the call has been sent.
+    fn check_still_granted(&self) -> Result<(), Refusal> {
+        self.recheck().map_err(|refusal| failures::withdrawn(&refusal))
     }
 }

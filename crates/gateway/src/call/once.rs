@@ -11,7 +11,7 @@ use wire::{Digest, Message, Method, Node, Reason, Refusal};
 
 use super::rounds::Round;
 use crate::client::{Request, invalid_params};
-use crate::record::{Outcome, store_unavailable};
+use crate::record::{Outcome, Record, store_unavailable};
 
 const HEADER: &str = "idempotency-key";
 const META_KEYS: [&str; 2] = ["countersign/idempotency-key", "Idempotency-Key"];
@@ -93,11 +93,16 @@ impl Once {
     }
 
     /// A key whose call may have run, or is parked, stays taken and unfinished.
-    pub async fn settle(self, response: Option<&Message>, outcome: Outcome) {
-        let stored = match (response, outcome) {
+    pub async fn settle(self, response: Option<&Message>, record: &Record) {
+        let stored = match (response, record.outcome) {
             (Some(_), Outcome::InputRequired) => None,
+            (Some(response), _)
+                if response.error_code() == Some(wire::code::LEGACY_URL_REQUIRED) =>
+            {
+                None
+            }
             (Some(response), _) => Some(response.root().raw().to_owned()),
-            (None, Outcome::NotRun | Outcome::Pending) if !self.resumes => None,
+            (None, Outcome::NotRun | Outcome::Pending) if record.round == 0 => None,
             _ => return,
         };
         // If this fails the key stays unfinished, which is safe.

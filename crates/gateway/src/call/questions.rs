@@ -78,9 +78,11 @@ pub(super) fn prepare(client: &Client, item: &Item, question: Node) -> Result<Pr
     };
     let mut patch = Patch::new();
     clean_meta(params, &mut patch, Some((ASKER, quote(server))));
-    if let Feature::Form | Feature::Url = feature {
-        let text = params.get_str("message").unwrap_or_default();
-        patch.set(params, "message", quote(&format!("[{server}] {text}")));
+    // Clients drop `_meta`, so the name also goes where their user reads.
+    if feature != Feature::Roots {
+        let key = if feature.base() == Feature::Sampling { "systemPrompt" } else { "message" };
+        let text = params.get_str(key).unwrap_or_default();
+        patch.set(params, key, quote(format!("[{server}] {text}").trim_end()));
     }
     // The client would take the gateway for "this server", and share what other servers said.
     if let Some(context) = params.get("includeContext") {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::time::{Instant, sleep};
+use tokio_util::task::AbortOnDropHandle;
 use upstream::{Event, Exchange, Question};
 use wire::{LogLevel, Message, Node, Patch, Reason, Refusal, message, meta, notice};
 
@@ -98,6 +99,7 @@ pub(super) async fn relay(
             }
             () = &mut deadline => {
                 if !gathered.is_empty() {
+                    exchange.step_aside();
                     return Ok(Ending::Questions(Parked { exchange, questions: gathered }.into()));
                 }
                 exchange.give_up();
@@ -114,11 +116,14 @@ pub(super) async fn relay(
                 return Err(call.failed(upstream::Failure::Broken("the gateway was stopped".into())));
             }
         };
-        let entitled = || !client.has_expired() && call.check_still_granted(request).is_ok();
+        let entitled = || !client.has_expired() && call.check_still_granted().is_ok();
         match event {
             Event::Done(response) => {
                 call.record.upstream_id = Some(exchange.upstream_id());
                 call.record.answered(&response);
+                drop(exchange);
+                gathered.into_iter().for_each(|(_, question): (_, Question)| question.hand_back());
+                with_client.into_iter().for_each(|open| drop(AbortOnDropHandle::detach(open)));
                 return Ok(Ending::Response(response));
             }
             Event::Notice(notice) => {
@@ -140,7 +145,7 @@ pub(super) async fn relay(
                     }
                     Ok(prepared) if !client.is_modern() => {
                         let answer = Box::pin(questions::put(client, &prepared, outlet)).await;
-                        with_client.push(tokio::spawn(questions::pass_back(answer, question)));
+                        with_client.push(AbortOnDropHandle::new(tokio::spawn(questions::pass_back(answer, question))));
                         deadline.as_mut().reset(Instant::now() + PERSON_TIME + limit);
                     }
                     Ok(_) => {}

@@ -12,6 +12,9 @@ use super::{Call, handles, parking, questions, resolve};
 use crate::client::{Client, Request};
 use crate::reply::Reply;
 
+/// The specification's limit.
+const MAX_SUGGESTIONS: usize = 100;
+
 pub(super) fn shape(request: &Request, call: &Call, response: &Message) -> Result<Reply, Refusal> {
     let Some(result) = response.result() else { return error(request, call, response) };
     let (client, item) = (call.client, &*call.item);
@@ -110,8 +113,10 @@ fn complete<'a>(
         }
         Method::Complete => {
             let values = list(result.get("completion"), "values")?;
-            for value in values.filter(|value| !may_suggest(request, call, *value)) {
-                patch.remove(value);
+            let hidden = values.enumerate().filter(|(at, value)| {
+                *at >= MAX_SUGGESTIONS || !may_suggest(request, call, *value)
+            });
+            if hidden.map(|(_, value)| patch.remove(value)).count() > 0 {
                 result
                     .path(["completion", "total"])
                     .into_iter()

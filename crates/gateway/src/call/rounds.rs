@@ -65,6 +65,8 @@ impl Round {
         call.record.round =
             state.get("round").and_then(|round| round.raw().parse().ok()).unwrap_or(0);
         Ok(match state.get_str("parked") {
+            // Each round renews the wait.
+            Some(_) if call.record.round > 4 * MAX_ROUNDS => return Err(bad_state()),
             Some(id) => Self::Resume(id.into()),
             None => Self::Send(Some(members(responses, state.get_str("state").as_deref()))),
         })

@@ -38,12 +38,17 @@ impl Call<'_> {
         &mut self,
         allowed: Allowed,
         extras: impl FnOnce(&Lease) -> Extras,
+        cancelled: impl Future<Output = Refusal>,
     ) -> Result<Sending, Refusal> {
         let (client, item) = (self.client, self.item.clone());
         handles::check(client, &allowed).await?;
         let server = client.upstream(&item)?;
         let patience = item.timeout.max(item.server.settings.timeout);
-        let lease = timeout(patience, server.connect(client.owner(server), &item)).await;
+        let lease = tokio::select! {
+            biased;
+            lease = timeout(patience, server.connect(client.owner(server), &item)) => lease,
+            refusal = cancelled => return Err(refusal),
+        };
         let lease = lease.unwrap_or_else(|_| Err(failures::still_starting()));
         let lease = lease.map_err(|failure| self.failed(failure))?;
         resolve::check_templates(client, &self.action, &lease.offered())?;
@@ -62,11 +67,8 @@ impl Call<'_> {
     /// The record step, which also reserves the call's charges and spends its hold.
     pub(super) async fn clear(&mut self, allowed: Allowed) -> Result<Sending<Permit>, Refusal> {
         let (client, record) = (self.client, &*self.record);
-        if !client.is_current() {
-            // Look-ups and a server's start take time, and a revocation must not wait for them.
-            let revoked = client.shared.state.load().revoked.clone();
-            revoked.check_caller(&client.principal.caller).and(revoked.check_item(&self.item))?;
-        }
+        // Look-ups and a server's start take time.
+        self.recheck()?;
         let attempt = Attempt {
             call: record.call.clone(),
             round: record.round,

@@ -70,7 +70,15 @@ async fn by_method(mut client: Client, method: &Method, body: &mut Incoming) -> 
         );
     }
     if method == Method::POST {
-        return match read(&client, body).await {
+        let mut read = read(&client, body).await;
+        // A body can take long enough to arrive for a token to expire or a rule to change.
+        if !client.is_current() || client.has_expired() {
+            match Box::pin(client.again()).await {
+                Ok(fresh) => client = fresh,
+                Err(refusal) => read = Err(refusal),
+            }
+        }
+        return match read {
             Ok(json) if json.root().kind() == Kind::Array => Box::pin(batch(client, json)).await,
             Ok(json) => match receive(client, json, true).await {
                 Ok(frames) => response::of_frames(frames).await,

@@ -10,11 +10,11 @@ use tokio::sync::broadcast::error::RecvError;
 use tokio::sync::{broadcast, mpsc, watch};
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
-use upstream::{Change, Exchange, Notice};
+use upstream::{Change, Notice};
 use wire::{Digest, Json, Message, Object, Patch, Section, message, meta, notice, quote};
 
 use super::Order;
-use super::watch::{Target, Update};
+use super::watch::{Subscription, Target, Update};
 use crate::client::Client;
 use crate::reply::Outlet;
 use crate::session::Memory;
@@ -76,8 +76,8 @@ impl<'a> Follower<'a> {
         }
     }
 
-    pub fn watch(&mut self, target: Target, exchange: Option<Exchange>) {
-        let keeping = target.clone().keep(self.client.clone(), exchange, self.updates.0.clone());
+    pub fn watch(&mut self, target: Target, first: Option<Subscription>) {
+        let keeping = target.clone().keep(self.client.clone(), first, self.updates.0.clone());
         self.watches.insert(target, AbortOnDropHandle::new(tokio::spawn(keeping)));
     }
 
@@ -104,7 +104,7 @@ impl<'a> Follower<'a> {
                 },
                 Some((target, update)) = self.updates.1.recv() => self.pass_on(&target, &update).await,
                 Some(order) = async { Some(orders.as_mut()?.recv().await) } => match order {
-                    Some(Order::Watch(uri, exchange)) => self.watch(Target::Resource(uri), Some(*exchange)),
+                    Some(Order::Watch(uri, first)) => self.watch(Target::Resource(uri), Some(*first)),
                     Some(Order::Forget(uri)) => drop(self.watches.remove(&Target::Resource(uri))),
                     None => return,
                 },

@@ -5,11 +5,11 @@ mod watch;
 
 use futures_util::future::join_all;
 use tokio::sync::mpsc;
-use upstream::Exchange;
 use wire::{Array, Node, Object, Reason, Refusal, Section, message, meta, notice};
 
 use self::follower::Follower;
-use self::watch::Target;
+pub(crate) use self::watch::Quotas;
+use self::watch::{Subscription, Target};
 use crate::client::{Client, Request, invalid_params};
 use crate::reply::{Outlet, Reply, server_info};
 
@@ -17,7 +17,7 @@ const MAX_SUBSCRIPTIONS: usize = 256;
 
 /// From a legacy session's other requests to its stream.
 pub(crate) enum Order {
-    Watch(String, Box<Exchange>),
+    Watch(String, Box<Subscription>),
     Forget(String),
 }
 
@@ -51,12 +51,12 @@ pub(crate) async fn listen(request: &Request, outlet: &Outlet) -> Result<Reply, 
     let opened = join_all(targets.iter().map(|target| target.open(client))).await;
     let (mut uris, mut tasks) = (Vec::new(), Vec::new());
     for (target, opened) in targets.into_iter().zip(opened) {
-        if let Ok(exchange) = opened {
+        if let Ok(subscription) = opened {
             match &target {
                 Target::Resource(uri) => uris.push(uri.clone()),
                 Target::Task(id) => tasks.push(id.clone()),
             }
-            follower.watch(target, Some(exchange));
+            follower.watch(target, Some(subscription));
         }
     }
     let listed = |names: Vec<String>| (!names.is_empty()).then(|| Array::of_strings(names));
@@ -89,8 +89,8 @@ pub(crate) async fn follow_session(client: Client, outlet: Outlet) {
 pub(crate) async fn subscribe(request: &Request) -> Result<Reply, Refusal> {
     let (client, uri) = (&request.client, request.text_param("uri")?);
     let memory = client.shared.sessions.memory(client);
-    let exchange = match Target::Resource(uri.clone()).open(client).await {
-        Ok(exchange) => exchange,
+    let subscription = match Target::Resource(uri.clone()).open(client).await {
+        Ok(subscription) => subscription,
         // Already recorded.
         Err(refusal) => return Ok(Reply::refusal(&refusal, None, request.asked())),
     };
@@ -100,7 +100,7 @@ pub(crate) async fn subscribe(request: &Request) -> Result<Reply, Refusal> {
     }
     memory.subscriptions.insert(uri.clone());
     if let Some(stream) = &memory.stream {
-        drop(stream.send(Order::Watch(uri, exchange.into())));
+        drop(stream.send(Order::Watch(uri, subscription.into())));
     }
     Ok(Reply::result(request, Object::new()))
 }
@@ -116,5 +116,5 @@ pub(crate) fn unsubscribe(client: &Client, uri: String) {
 }
 
 fn too_many() -> Refusal {
-    invalid_params(&format!("the limit is {MAX_SUBSCRIPTIONS} subscriptions"))
+    invalid_params(&format!("the limit is {MAX_SUBSCRIPTIONS} subscriptions for each user"))
 }

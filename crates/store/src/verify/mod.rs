@@ -12,9 +12,15 @@ use rusqlite::Connection;
 use crate::chain::Link;
 use crate::checkpoint::{Checkpoint, Signer, file};
 use crate::database::Identity;
+use crate::fault::Cause;
 use crate::{Fault, Key, StoreError};
 use breaks::Breaks;
 use seals::Seals;
+
+/// The first record that the span which should cover it does not lead to.
+const HIDDEN: &str = "SELECT min(seq) FROM records WHERE NOT coalesce((
+    SELECT coalesce(seq >= first_seq AND call BETWEEN min_call AND max_call, false)
+    FROM spans WHERE last_seq >= seq ORDER BY last_seq LIMIT 1), true)";
 
 #[derive(Clone, Debug)]
 pub struct Verification {
@@ -70,6 +76,10 @@ pub fn verify(
     let mut faults = seals.faults();
     let records = breaks.records;
     faults.extend(breaks.faults());
+    if faults.is_empty() {
+        let hidden: Option<i64> = db.query_row(HIDDEN, [], |row| row.get(0))?;
+        faults.extend(hidden.map(|seq| Fault { seq, cause: Cause::Hidden }));
+    }
     faults.sort_by_key(Fault::seq);
     Ok(Verification { records, checkpoints, unsealed: unsealed.cast_unsigned(), faults })
 }

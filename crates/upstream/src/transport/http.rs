@@ -74,6 +74,11 @@ impl Http {
     pub fn post(self: &Arc<Self>, outgoing: Outgoing) -> Delivery {
         let http = self.clone();
         let Outgoing { text, id, revision, mirrored } = outgoing;
+        let asked = match mirrored.get(wire::headers::METHOD) {
+            Some(method) if method == wire::Method::Discover.as_str() => Asked::Discovery,
+            Some(_) => Asked::Modern,
+            None => Asked::Legacy,
+        };
         let mut request = self.request(Method::POST, revision, text.into());
         request.headers_mut().extend(mirrored);
         request.headers_mut().insert(CONTENT_TYPE, JSON);
@@ -86,7 +91,7 @@ impl Http {
             }
             let status = response.status();
             if !status.is_success() {
-                let answer = http.refusal(response, id).await?;
+                let answer = http.refusal(response, id, asked).await?;
                 return Ok(stream::iter(Some(Ok(answer))).left_stream());
             }
             if id.is_none() || status == StatusCode::ACCEPTED || status == StatusCode::NO_CONTENT {
@@ -179,38 +184,55 @@ impl Http {
         &self,
         response: Response<Incoming>,
         id: Option<u64>,
+        asked: Asked,
     ) -> Result<Message, Failure> {
         let status = response.status();
         let body = net::read(response.into_body(), 1024 * 1024).await.unwrap_or_default();
         let error = Message::from_server(body).ok().filter(|message| message.error().is_some());
         let said = error.as_ref().and_then(|error| error.error()?.get_str("message"));
         let said = said.unwrap_or_default().to_lowercase();
-        let answers = |error: &Message| {
-            (id.is_some() && error.id().and_then(our_id) == id)
-                || (error.id().is_none() && error.error_code() == Some(code::UNSUPPORTED_VERSION))
-        };
-        // The specification says 404. The TypeScript SDK and its examples say 400, with no id.
+        let own = |error: &Message| id.is_some() && error.id().and_then(our_id) == id;
+        let framing = status == StatusCode::BAD_REQUEST
+            && matches!(
+                error.as_ref().and_then(Message::error_code),
+                Some(code::HEADER_MISMATCH | code::UNSUPPORTED_VERSION)
+            );
+        // The specification says 404. The TypeScript SDK and its examples say 400.
         let forgotten = status == StatusCode::NOT_FOUND
             || (status == StatusCode::BAD_REQUEST
                 && ["no valid session", "not initialized"]
                     .iter()
                     .any(|words| said.contains(words)));
-        if forgotten && self.session.get().is_some() {
-            return Err(Failure::LinkLost("it has forgotten the session".into()));
+        match error {
+            Some(error) if framing && asked == Asked::Discovery => Ok(error),
+            Some(_) if framing && asked == Asked::Modern => Err(Failure::LinkLost(format!(
+                "it refused the request's form: {}",
+                excerpt(&said, 200)
+            ))),
+            // With our id in it, a handler may have written it, so the status proves nothing.
+            Some(error) if own(&error) => match status.as_u16() {
+                401 | 403 => Err(Failure::Broken(format!("it answered HTTP {status}"))),
+                _ => Ok(error),
+            },
+            _ if forgotten && self.session.get().is_some() => {
+                Err(Failure::LinkLost("it has forgotten the session".into()))
+            }
+            _ => Err(failure_of(status, &said)),
         }
-        let answer = error.filter(|error| answers(error) && !is_turned_away(status));
-        answer.ok_or_else(|| failure_of(status, &said))
     }
 }
 
-fn is_turned_away(status: StatusCode) -> bool {
-    matches!(status.as_u16(), 300..=399 | 401 | 403 | 407 | 413 | 429)
+#[derive(Clone, Copy, PartialEq)]
+enum Asked {
+    Discovery,
+    Modern,
+    Legacy,
 }
 
 fn failure_of(status: StatusCode, said: &str) -> Failure {
     let text = format!("it answered HTTP {status} {}", excerpt(said, 200)).trim_end().to_owned();
     match status.as_u16() {
-        _ if is_turned_away(status) => Failure::TurnedAway(status),
+        301 | 307 | 308 | 401 | 403 | 407 | 413 | 429 => Failure::TurnedAway(status),
         400 | 404 | 405 | 406 | 415 => Failure::NotUnderstood(text),
         _ => Failure::Broken(text),
     }

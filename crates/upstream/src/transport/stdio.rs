@@ -1,16 +1,16 @@
 //! One message a line, over a process's standard streams.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use regex::bytes::Regex;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{ChildStderr, ChildStdin, ChildStdout};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 use wire::json::on_one_line;
+use wire::message::salvage_id;
 use wire::{MAX_MESSAGE_BYTES, Message};
 
 use super::process::Process;
@@ -67,11 +67,11 @@ pub(super) fn deliver(line: Vec<u8>, router: &Router) {
     if !line.trim_ascii_start().starts_with(b"{") {
         return;
     }
-    let edges = Edges::of(&line);
+    let edges = edges(&line);
     match Message::from_server(line) {
         Ok(message) => router.deliver(message),
         Err(error) => {
-            if let Some(id) = edges.response_id() {
+            if let Some(id) = id_in(edges.as_flattened()) {
                 router.fail(Some(id), error.into());
             }
         }
@@ -109,7 +109,7 @@ async fn read_lines(stdout: ChildStdout, router: Arc<Router>) -> std::io::Result
                 return Ok(());
             }
         }
-        router.fail(Edges::of(&line).response_id(), too_large());
+        router.fail(id_in(&line), too_large());
     }
 }
 
@@ -128,30 +128,14 @@ async fn keep_tail(mut stderr: ChildStderr, tail: Arc<Mutex<Vec<u8>>>) {
     }
 }
 
-/// The two ends of a line, where SDKs put the id.
-struct Edges([[u8; EDGE_BYTES]; 2]);
+/// The two ends of a line, which is all that [`salvage_id`] looks at.
+fn edges(line: &[u8]) -> [[u8; EDGE_BYTES]; 2] {
+    let [mut head, mut tail] = [[b' '; EDGE_BYTES]; 2];
+    head.iter_mut().zip(line).for_each(|(to, from)| *to = *from);
+    tail.iter_mut().rev().zip(line.iter().rev()).for_each(|(to, from)| *to = *from);
+    [head, tail]
+}
 
-impl Edges {
-    fn of(line: &[u8]) -> Self {
-        let [mut head, mut tail] = [[b' '; EDGE_BYTES]; 2];
-        head.iter_mut().zip(line).for_each(|(to, from)| *to = *from);
-        tail.iter_mut().rev().zip(line.iter().rev()).for_each(|(to, from)| *to = *from);
-        Self([head, tail])
-    }
-
-    fn response_id(&self) -> Option<u64> {
-        const VERSION: &str = r#""jsonrpc"\s*:\s*"2\.0""#;
-        const ID: &str = r#""id"\s*:\s*"?(\d+)"?"#;
-        #[expect(clippy::expect_used, reason = "constant patterns")]
-        static PATTERNS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
-            [
-                format!(r#"^\s*\{{\s*(?:{VERSION}\s*,\s*)?{ID}\s*(?:\}}|,\s*"[^m])"#),
-                format!(r",\s*{ID}\s*(?:,\s*{VERSION}\s*)?\}}\s*$"),
-            ]
-            .map(|pattern| Regex::new(&pattern).expect("valid"))
-        });
-        let found =
-            PATTERNS.iter().zip(&self.0).find_map(|(pattern, edge)| pattern.captures(edge))?;
-        str::from_utf8(found.get(1)?.as_bytes()).ok()?.parse().ok()
-    }
+fn id_in(line: &[u8]) -> Option<u64> {
+    salvage_id(line)?.trim_matches('"').parse().ok()
 }

@@ -6,6 +6,7 @@
 
 mod canonical;
 mod node;
+mod number;
 mod patch;
 mod scan;
 mod write;

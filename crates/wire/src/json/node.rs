@@ -69,6 +69,11 @@ impl<'a> Node<'a> {
         std::ptr::eq(self.json, other.json) && self.index == other.index
     }
 
+    pub fn is_key(self) -> bool {
+        let after = self.json.text.get(self.slot().end as usize..).unwrap_or_default();
+        after.trim_ascii_start().starts_with(':')
+    }
+
     pub fn is_null(self) -> bool {
         self.kind() == Kind::Null
     }
@@ -79,9 +84,11 @@ impl<'a> Node<'a> {
 
     pub fn is_str(self, text: &str) -> bool {
         let slot = self.slot();
-        // Escapes only lengthen a string, so most candidates need no look at their text.
+        // An escape takes at most six bytes for one, so most candidates need no look at their text.
         let length = (slot.end - slot.start) as usize;
-        (length == text.len() + 2 || slot.escaped) && self.as_str().is_some_and(|own| own == text)
+        let fits =
+            if slot.escaped { length <= 6 * text.len() + 2 } else { length == text.len() + 2 };
+        fits && self.as_str().is_some_and(|own| own == text)
     }
 
     pub fn as_str(self) -> Option<Cow<'a, str>> {
@@ -92,27 +99,11 @@ impl<'a> Node<'a> {
         (self.kind() == Kind::Bool).then(|| self.raw() == "true")
     }
 
-    pub fn as_i64(self) -> Option<i64> {
-        self.raw().parse().ok()
-    }
-
-    pub fn as_u64(self) -> Option<u64> {
-        self.raw().parse().ok()
-    }
-
-    /// The nearest double; infinite past its range.
-    pub fn as_f64(self) -> Option<f64> {
-        self.raw().parse().ok()
-    }
-
-    /// Integers that fit 64 bits stay exact; other numbers become the nearest finite double.
     pub fn to_value(self) -> Value {
         match self.kind() {
             Kind::Null => Value::Null,
             Kind::Bool => self.as_bool().into(),
-            Kind::Number => (self.as_i64().map(Value::from))
-                .or_else(|| self.as_u64().map(Value::from))
-                .unwrap_or_else(|| self.as_f64().map(|n| n.clamp(f64::MIN, f64::MAX)).into()),
+            Kind::Number => self.to_number(),
             Kind::String => self.as_str().into(),
             Kind::Array => self.items().map(Self::to_value).collect(),
             Kind::Object => self.members().map(|(key, value)| (key, value.to_value())).collect(),

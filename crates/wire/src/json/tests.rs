@@ -88,3 +88,17 @@ fn half_a_surrogate_pair_is_mended_only_in_replies() {
     assert!(Json::parse(text).is_err());
     assert!(Json::parse_reply(text).unwrap().root().is_str("😀 \\ud83d \u{fffd}"));
 }
+
+#[test]
+fn a_number_is_judged_as_it_is_written() {
+    let number = |text: &str| Json::parse(text).unwrap();
+    for text in ["9007199254740993", "9007199254740993.0", "900719925474099.30e1"] {
+        assert_eq!(number(text).root().to_value(), 9_007_199_254_740_993u64, "{text}");
+    }
+    for text in ["50000.0000000000000001", "-1e-400", "1e999", "9007199254740992.5"] {
+        assert!(number(text).root().is_misleading_number(), "{text}");
+    }
+    for text in ["0.1", "-0.0", "0e-9", "7.0", "6.02e23", "123456789012345678901234567890"] {
+        assert!(!number(text).root().is_misleading_number(), "{text}");
+    }
+}
