@@ -105,7 +105,8 @@ impl Link {
     /// it can ask any, each of a user's clients has a link of its own.
     pub fn suits(&self, owner: &Owner) -> bool {
         let (own, asks) = (&self.owner, owner.capabilities.takes_questions());
-        self.is_modern() || (own.capabilities == owner.capabilities && (own.caller == owner.caller || !asks))
+        self.is_modern()
+            || (own.capabilities == owner.capabilities && (own.caller == owner.caller || !asks))
     }
 
     /// Whether the server declared a capability, such as `["tools", "listChanged"]`.

@@ -118,9 +118,7 @@ impl Pending {
 
 impl Drop for Pending {
     fn drop(&mut self) {
-        if let Some(uri) =
-            self.inbox.as_ref().and_then(|_| self.link.router.forget(self.id))
-        {
+        if let Some(uri) = self.inbox.as_ref().and_then(|_| self.link.router.forget(self.id)) {
             self.link.ask_later(Method::Unsubscribe.as_str(), Object::new().str("uri", &uri));
         }
         // A question that came after the response was another call's.

@@ -149,7 +149,8 @@ impl Table {
         // were asked least, and to nobody while calls of different callers are open.
         let calls = self.routes.values_mut().rev().filter(|route| Route::is_call(&&**route));
         let mut calls: Vec<_> = calls.collect();
-        let one_caller = calls.windows(2).all(|pair| matches!(pair, [a, b] if a.interest == b.interest));
+        let one_caller =
+            calls.windows(2).all(|pair| matches!(pair, [a, b] if a.interest == b.interest));
         match calls.iter_mut().min_by_key(|call| call.questions) {
             Some(call) if one_caller => {
                 call.questions += usize::from(message.is_request());

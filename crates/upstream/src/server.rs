@@ -141,7 +141,8 @@ impl Server {
         endpoint: Endpoint,
     ) -> Result<Offer, String> {
         let server = Self::new(name, settings, endpoint, broadcast::Sender::new(1));
-        let (nobody, capabilities) = (Digest([0; 32]), server.passable(&Capabilities::everything()));
+        let (nobody, capabilities) =
+            (Digest([0; 32]), server.passable(&Capabilities::everything()));
         let surveyed = server.start(&Owner { user: nobody, caller: nobody, capabilities }).await;
         server.stop().await;
         surveyed.map(|(_, offer)| offer)
@@ -291,10 +292,7 @@ impl Server {
                 version: offer.version.clone(),
                 ..Health::default()
             };
-            pool.links
-                .entry(link.user())
-                .or_default()
-                .push(link.clone());
+            pool.links.entry(link.user()).or_default().push(link.clone());
         }
         self.announce(&link, Change::Definitions(lease.offered()));
         tokio::spawn(
@@ -304,10 +302,7 @@ impl Server {
     }
 
     /// Tries each opening on a fresh link, the last successful one first.
-    async fn start(
-        self: &Arc<Self>,
-        owner: &Owner,
-    ) -> Result<(Arc<Link>, Offer), String> {
+    async fn start(self: &Arc<Self>, owner: &Owner) -> Result<(Arc<Link>, Offer), String> {
         let mut openings = vec![Opening::Probe, Opening::Initialize, Opening::Sse];
         openings.retain(|opening| match opening {
             Opening::Probe => self.settings.protocol == config::Protocol::Auto,
@@ -410,9 +405,7 @@ impl Pool {
     }
 
     fn find(&self, owner: &Owner) -> Option<&Arc<Link>> {
-        let fits = |link: &&Arc<Link>| {
-            !link.is_closed() && link.suits(owner)
-        };
+        let fits = |link: &&Arc<Link>| !link.is_closed() && link.suits(owner);
         [None, Some(owner.user)].iter().filter_map(|key| self.links.get(key)).flatten().find(fits)
     }
 

@@ -86,6 +86,11 @@ async fn run(line: &mut Line<'_>, record: &mut Record) -> Result<Reply, Refusal>
     };
     match ending {
         Ending::Response(response) => {
+            if call.record.outcome == Outcome::Replayed {
+                // It was decided for an earlier request, and the rules may have changed since.
+                let foreseen = call.client.foresee(&call.action, request.message.params());
+                foreseen.inspect_err(|_| call.record.outcome = Outcome::NotRun)?;
+            }
             handles::bind(call.client, &call.item, response.result()).await?;
             call.check_still_granted()?;
             for id in &call.opened_pages {

@@ -145,7 +145,9 @@ pub(super) async fn relay(
                     }
                     Ok(prepared) if !client.is_modern() => {
                         let answer = Box::pin(questions::put(client, &prepared, outlet)).await;
-                        with_client.push(AbortOnDropHandle::new(tokio::spawn(questions::pass_back(answer, question))));
+                        with_client.push(AbortOnDropHandle::new(tokio::spawn(
+                            questions::pass_back(answer, question),
+                        )));
                         deadline.as_mut().reset(Instant::now() + PERSON_TIME + limit);
                     }
                     Ok(_) => {}

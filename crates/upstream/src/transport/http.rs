@@ -211,7 +211,8 @@ impl Http {
             ))),
             // With our id in it, a handler may have written it, so the status proves nothing.
             Some(error) if own(&error) => match status.as_u16() {
-                401 | 403 => Err(Failure::Broken(format!("it answered HTTP {status}"))),
+                401 => Err(Failure::TurnedAway(status)),
+                403 => Err(Failure::Broken(format!("it answered HTTP {status}"))),
                 _ => Ok(error),
             },
             _ if forgotten && self.session.get().is_some() => {
