@@ -87,10 +87,10 @@ FAILING = {"missing resource", "bad arguments", "page first", "task"}
 
 
 def questions_name_their_server(_direct, through, modern):
-    for label in ["form", "page"]:
+    for label, key in [("form", "message"), ("page", "message"), ("sampling", "systemPrompt")]:
         [question] = through[label]["questions"]
-        assert question["message"].startswith("[everything] ")
-        question["message"] = question["message"].removeprefix("[everything] ")
+        assert question[key].startswith("[everything] ")
+        question[key] = question[key].removeprefix("[everything] ")
     for label in ["form", "page", "sampling"]:
         meta = through[label]["questions"][0].pop("_meta", None)
         # The modern schema gives questions no `_meta`, and a client may drop it.

@@ -121,7 +121,7 @@ fn refuses_bad_yaml_and_addresses() {
         audit:\\n\tcheckpoints: a => indented with a tab
         store: a\\n---\\nstore: b => second YAML document
         [a] => the file must be a map
-        limits: [] => unknown key `limits`
+        limit: [] => did you mean `limits`
         path: x => unknown key `path`
         store: postgres://db/x => only in SQLite
         tls: => `tls` has no value
@@ -247,7 +247,7 @@ fn never_shows_a_literal_secret() {
 #[test]
 fn resolves_references() {
     let folder = tempfile::tempdir().unwrap();
-    fs::write(folder.path().join("key"), "\u{feff}s3cret\r\n").unwrap();
+    fs::write(folder.path().join("key"), "\u{feff}the-s3cret\r\n").unwrap();
     let text = "servers:
       a: { url: http://a, headers: { X: 'Bearer ${file:key} $${A}', Y: plain } }
       b: { command: b, args: ['${COUNTERSIGN_UNSET}', '${file:none}', '${PATH}'] }";
@@ -256,8 +256,8 @@ fn resolves_references() {
     else {
         panic!()
     };
-    assert_eq!(headers["x"], "Bearer s3cret ${A}");
-    assert_eq!(secrets, ["plain", "s3cret"]);
+    assert_eq!(headers["x"], "Bearer the-s3cret ${A}");
+    assert_eq!(secrets, ["the-s3cret"]);
     assert!(config.watched_files().contains(&folder.path().join("key")));
     let problems = config.resolve("b").unwrap_err().0;
     assert_eq!(problems.len(), 2);

@@ -48,7 +48,7 @@ impl Handle {
 
     /// As [`Handle::mask`], and without the members that are named like a credential.
     pub fn mask_json(&self, value: wire::Node) -> String {
-        self.0.state.load().secrets.mask_json(value)
+        self.0.state.load().secrets.mask_json(value).0
     }
 
     pub fn store(&self) -> &Store {
