@@ -1,6 +1,7 @@
 //! Outbound HTTP, for everything that the gateway fetches or calls. Redirects are never followed.
 
 pub mod events;
+pub mod guard;
 
 use std::borrow::BorrowMut;
 use std::error::Error;
