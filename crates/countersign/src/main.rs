@@ -76,6 +76,9 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    if let Some(status) = sandbox::enter() {
+        return status;
+    }
     start(Arguments::parse()).unwrap_or_else(|error| {
         output::note(format!("error: {error:#}"));
         ExitCode::from(BAD_USAGE)

@@ -1,0 +1,46 @@
+//! What a confined program may have.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Destination;
+
+/// Every path is absolute, and is seen inside under the same name. Where paths nest, the deepest
+/// decides.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Plan {
+    pub program: PathBuf,
+    pub args: Vec<String>,
+    /// Besides `HOME`, `PATH`, `LANG` and the proxy's variables, which it may override.
+    pub env: Vec<(String, String)>,
+    /// Is empty inside unless it is granted.
+    pub cwd: PathBuf,
+    /// What [`crate::Program`] found: readable, and writable where `write` says so.
+    pub code: Vec<PathBuf>,
+    /// Besides the system's folders.
+    pub read: Vec<PathBuf>,
+    pub write: Vec<PathBuf>,
+    /// Can be neither read, replaced nor created, even inside a granted folder.
+    pub hidden: Vec<PathBuf>,
+    #[serde(skip)]
+    pub network: Vec<Destination>,
+    pub quotas: Quotas,
+}
+
+/// For all of a sandbox's processes together.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Quotas {
+    /// In bytes, with the files in its private folders.
+    pub memory: u64,
+    /// Processor cores.
+    pub cpu: usize,
+    /// Threads count as processes.
+    pub processes: u64,
+}
+
+impl Default for Quotas {
+    fn default() -> Self {
+        Self { memory: 2 << 30, cpu: 4, processes: 512 }
+    }
+}

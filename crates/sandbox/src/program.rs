@@ -1,0 +1,231 @@
+//! Finding a command, its interpreter and their libraries.
+//!
+//! A server may be able to write where these lie. So nothing found here grants more than code:
+//! executables, source files, and folders whose own name says that they hold libraries.
+
+use std::env::{join_paths, split_paths};
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::Read;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use crate::Error;
+
+const MAX_INTERPRETERS: usize = 4;
+const SHEBANG_BYTES: u64 = 512;
+const LIBRARIES: [&str; 3] = ["lib", "lib64", "libexec"];
+const MANAGERS: [&str; 6] = ["pyenv", "nodenv", "rbenv", "asdf", "mise", "volta"];
+const PYTHON: &[&str] = &["py"];
+const NODE: &[&str] = &["js", "mjs", "cjs", "ts", "mts", "cts"];
+
+/// A command as it can run confined.
+#[derive(Debug, Clone)]
+pub struct Program {
+    /// Absolute, and never a version manager's shim.
+    pub path: PathBuf,
+    /// What it must be able to read in order to start.
+    pub code: Vec<PathBuf>,
+    /// The `PATH` on which its shebang finds the same interpreter inside.
+    pub search_path: String,
+}
+
+impl Program {
+    /// Looks for `command` from `cwd` or on `search_path` (default: the gateway's own). Blocks.
+    pub fn find(
+        command: &Path,
+        args: &[String],
+        cwd: &Path,
+        search_path: Option<&str>,
+    ) -> Result<Self, Error> {
+        let search_path = search_path.map_or_else(default_search_path, String::from);
+        let mut program = Self { path: PathBuf::new(), code: Vec::new(), search_path };
+        program.path = program.locate(command, cwd)?;
+        let (mut file, mut script) = (program.path.clone(), None);
+        for _ in 0..MAX_INTERPRETERS {
+            program.add_executable(&file);
+            let Some(interpreter) = shebang(&file) else { break };
+            script = Some(std::mem::replace(&mut file, program.locate(&interpreter, cwd)?));
+        }
+        let name = name_of(&file);
+        let kinds = match name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.') {
+            "python" | "pypy" => PYTHON,
+            "node" | "nodejs" | "bun" | "deno" => NODE,
+            "sh" | "bash" | "dash" => &["sh"],
+            _ => &[],
+        };
+        let named = args.iter().map(|arg| cwd.join(arg)).find(|path| is_source(path, kinds));
+        for script in script.into_iter().chain(named) {
+            program.add_script(script, kinds);
+        }
+        if kinds == PYTHON
+            && let Some(module) = args.iter().skip_while(|arg| *arg != "-m").nth(1)
+        {
+            let top = module.split('.').next().unwrap_or_default();
+            let local = [cwd.join(top), cwd.join(format!("{top}.py"))];
+            program.code.extend(local.into_iter().filter(|path| is_module(path, PYTHON)));
+        }
+        program.code.sort();
+        program.code.dedup();
+        Ok(program)
+    }
+
+    fn locate(&mut self, command: &Path, cwd: &Path) -> Result<PathBuf, Error> {
+        let found = match command.components().count() {
+            1 => self.on_path(command),
+            _ => Some(cwd.join(command).components().collect::<PathBuf>()).filter(|f| f.exists()),
+        };
+        let shown = command.display();
+        let found = found.ok_or_else(|| {
+            let cwd = cwd.display();
+            Error(format!(
+                "the command `{shown}` was not found (in {cwd}); check `command` and PATH"
+            ))
+        })?;
+        if !is_executable(&found) {
+            return Err(Error(format!("cannot start `{shown}`: it is not an executable file")));
+        }
+        let Some((manager, root)) = manager_of(&found) else { return Ok(found) };
+        let beside = Some(root.join("bin").join(manager)).filter(|file| is_executable(file));
+        let real = beside
+            .or_else(|| self.on_path(Path::new(manager)))
+            .and_then(|manager| self.ask(&manager, name_of(&found), cwd))
+            .ok_or_else(|| {
+                Error(format!(
+                    "`{shown}` is a shim, and `{manager} which {}` names no program; \
+                     give the real program's path as `command`",
+                    name_of(&found)
+                ))
+            })?;
+        let folders = real.parent().map(PathBuf::from).into_iter();
+        if let Ok(joined) = join_paths(folders.chain(split_paths(&self.search_path))) {
+            self.search_path = joined.to_string_lossy().into_owned();
+        }
+        Ok(real)
+    }
+
+    fn on_path(&self, name: &Path) -> Option<PathBuf> {
+        let files = split_paths(&self.search_path).map(|folder| folder.join(name));
+        files.filter(|file| file.is_absolute()).find(|file| is_executable(file))
+    }
+
+    fn ask(&self, manager: &Path, name: &str, cwd: &Path) -> Option<PathBuf> {
+        let mut which = Command::new(manager);
+        which.args(["which", name]).env("PATH", &self.search_path).stdin(Stdio::null());
+        let answer = which.current_dir(cwd.ancestors().find(|folder| folder.is_dir())?).output();
+        let real = PathBuf::from(String::from_utf8(answer.ok()?.stdout).ok()?.trim_end());
+        (real.is_absolute() && is_executable(&real)).then_some(real)
+    }
+
+    fn add_executable(&mut self, file: &Path) {
+        self.code.push(file.to_owned());
+        let real = file.canonicalize().unwrap_or_else(|_| file.to_owned());
+        if let Some(prefix) = prefix_of(&real) {
+            self.add_folders(prefix, &LIBRARIES);
+        }
+        // Homebrew links each package against the others.
+        if let Some(cellar) = real.ancestors().find(|folder| name_of(folder) == "Cellar") {
+            self.add_folders(cellar.parent().unwrap_or(cellar), &["Cellar", "opt", "lib"]);
+        }
+        let Some(venv) = prefix_of(file) else { return };
+        let settings = venv.join("pyvenv.cfg");
+        if !settings.symlink_metadata().is_ok_and(|about| about.is_file()) {
+            return;
+        }
+        self.add_folders(venv, &["bin", "lib", "lib64"]);
+        let text = fs::read_to_string(&settings).unwrap_or_default();
+        self.code.push(settings);
+        let home = text
+            .lines()
+            .filter_map(|line| line.split_once('='))
+            .find(|(key, _)| key.trim() == "home");
+        let base = home.map(|(_, home)| Path::new(home.trim()).join("python3"));
+        if let Some(base) = base.filter(|base| base.is_absolute() && is_executable(base)) {
+            self.add_folders(prefix_of(&base).unwrap_or(venv), &LIBRARIES);
+            self.code.push(base);
+        }
+    }
+
+    /// The script, the modules beside it, and for Node its packages.
+    fn add_script(&mut self, script: PathBuf, kinds: &[&str]) {
+        let Ok(real) = script.canonicalize() else { return };
+        self.code.push(script);
+        let Some(folder) = real.parent() else { return };
+        if kinds == NODE {
+            folder.ancestors().for_each(|above| self.add_folders(above, &["node_modules"]));
+            if folder.ancestors().any(|above| name_of(above) == "node_modules") {
+                return;
+            }
+            let mut manifests = folder.ancestors().map(|above| above.join("package.json"));
+            if let Some(manifest) = manifests.find(|file| file.is_file() && !file.is_symlink()) {
+                let package = manifest.parent().unwrap_or(folder);
+                self.add_folders(package, &["build", "dist", "lib", "src"]);
+                self.code.push(manifest);
+            }
+        }
+        let beside = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+        self.code.extend(beside.filter(|path| is_module(path, kinds)));
+    }
+
+    fn add_folders(&mut self, parent: &Path, names: &[&str]) {
+        let is_what_it_says = |folder: &PathBuf| {
+            folder.canonicalize().is_ok_and(|real| real.is_dir() && names.contains(&name_of(&real)))
+        };
+        self.code.extend(names.iter().map(|name| parent.join(name)).filter(is_what_it_says));
+    }
+}
+
+pub(crate) fn default_search_path() -> String {
+    std::env::var("PATH").unwrap_or_else(|_| "/usr/local/bin:/usr/bin:/bin".into())
+}
+
+/// The interpreter that a script names, by path or through `env`.
+fn shebang(file: &Path) -> Option<PathBuf> {
+    let mut head = Vec::new();
+    File::open(file).ok()?.take(SHEBANG_BYTES).read_to_end(&mut head).ok()?;
+    let head = String::from_utf8_lossy(head.strip_prefix(b"#!")?);
+    let mut lines = head.lines();
+    let mut words = lines.next()?.split_whitespace();
+    let first = words.next()?;
+    // What pip and uv write where the interpreter's path is long or has a space.
+    if let Some(quoted) = lines.next().and_then(|line| line.strip_prefix("'''exec' ")) {
+        let path = Path::new(quoted.split_once(" \"$0\"")?.0.trim_matches(['"', '\'']));
+        return Some(if path.is_absolute() { path.into() } else { file.with_file_name("python") });
+    }
+    match name_of(Path::new(first)) {
+        "env" => words.find(|word| !word.starts_with('-') && !word.contains('=')).map(Into::into),
+        _ => Some(first.into()),
+    }
+}
+
+/// The version manager whose shim this is, and its folder.
+fn manager_of(file: &Path) -> Option<(&'static str, &Path)> {
+    let folder = file.parent()?;
+    let root = folder.parent()?;
+    let manager =
+        MANAGERS.into_iter().find(|name| name_of(root).trim_start_matches('.') == *name)?;
+    (name_of(folder) == "shims" || manager == "volta").then_some((manager, root))
+}
+
+fn prefix_of(executable: &Path) -> Option<&Path> {
+    executable.parent().filter(|folder| name_of(folder) == "bin")?.parent()
+}
+
+fn name_of(path: &Path) -> &str {
+    path.file_name().and_then(OsStr::to_str).unwrap_or_default()
+}
+
+fn is_executable(file: &Path) -> bool {
+    file.metadata().is_ok_and(|about| about.is_file() && about.permissions().mode() & 0o111 != 0)
+}
+
+fn is_source(path: &Path, kinds: &[&str]) -> bool {
+    let fits = |real: &Path| real.extension().is_some_and(|end| kinds.iter().any(|k| end == *k));
+    path.canonicalize().is_ok_and(|real| real.is_file() && fits(&real))
+}
+
+fn is_module(path: &Path, kinds: &[&str]) -> bool {
+    let is_package = || ["__init__.py", "__main__.py"].iter().any(|file| path.join(file).is_file());
+    !path.is_symlink() && (is_source(path, kinds) || kinds == PYTHON && is_package())
+}
