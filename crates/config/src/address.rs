@@ -1,15 +1,7 @@
 //! What makes a URL acceptable. Messages never repeat it, since it may hold a credential.
 
-use url::{Host, Url};
-
-pub fn is_loopback(url: &Url) -> bool {
-    match url.host() {
-        Some(Host::Domain(name)) => name == "localhost",
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.to_canonical().is_loopback(),
-        None => false,
-    }
-}
+pub use net::guard::is_loopback;
+use url::Url;
 
 pub fn http_url(text: &str) -> Result<Url, String> {
     let url = parse(text)?;

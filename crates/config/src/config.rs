@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use indexmap::IndexMap;
+use net::guard::Granted;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use wire::Digest;
@@ -45,6 +46,13 @@ pub struct Config {
     #[serde(deserialize_with = "section")]
     #[schemars(extend("nullable" = true))]
     pub hosts: Vec<String>,
+    /// Addresses and ranges that are not public, but that a URL supplied by a peer may lead to.
+    #[serde(deserialize_with = "section")]
+    #[schemars(extend("nullable" = true))]
+    private_addresses: Vec<String>,
+    /// `private_addresses`, parsed.
+    #[serde(skip)]
+    pub granted: Granted,
     /// Entries in one page of a list. Default: all, since some clients ignore further pages.
     pub page_size: Option<NonZeroUsize>,
     /// The folder that holds the database. Default: ./state.
@@ -173,6 +181,8 @@ impl Config {
             tls: None,
             origins: Vec::new(),
             hosts: Vec::new(),
+            private_addresses: Vec::new(),
+            granted: Granted::default(),
             page_size: None,
             store: "state".into(),
             audit: Audit::default(),
@@ -191,6 +201,11 @@ impl Config {
         self.settle_paths(at, report);
         self.settle_public_url(at, report);
         self.settle_other_names(at, report);
+        let ranges = self.private_addresses.iter().enumerate().filter_map(|(index, range)| {
+            let place = at.at("private_addresses").item(index).place;
+            report.take(place, "an entry of `private_addresses`", range.parse())
+        });
+        self.granted = ranges.collect();
         if let Some(key) = self.open_to_the_network().filter(|_| self.identity.anonymous.is_some())
         {
             report.add(

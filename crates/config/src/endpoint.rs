@@ -14,6 +14,14 @@ pub struct Endpoint {
     pub target: Target,
     /// Every substituted value and literal header value, for masking.
     pub secrets: Vec<String>,
+    pub minted: Option<Minted>,
+}
+
+/// Who signs a server's minted tokens, and for whom.
+#[derive(Clone, PartialEq)]
+pub struct Minted {
+    pub issuer: String,
+    pub audience: String,
 }
 
 #[derive(Clone, PartialEq)]
@@ -72,7 +80,9 @@ impl Config {
         secrets.retain(|secret| secret.len() >= MIN_SECRET_BYTES && !is_folder(secret));
         secrets.sort();
         secrets.dedup();
-        Ok(Endpoint { target: target.ok_or_else(unknown)?, secrets })
+        let audience = self.servers.get(server).and_then(|server| server.audience.clone());
+        let minted = audience.map(|audience| Minted { issuer: self.public_url.clone(), audience });
+        Ok(Endpoint { target: target.ok_or_else(unknown)?, secrets, minted })
     }
 }
 

@@ -25,7 +25,7 @@ mod yaml;
 pub use address::is_loopback;
 pub use channel::{Channel, Destination, Slack, Webhook};
 pub use config::{Audit, Config, Tls};
-pub use endpoint::{Endpoint, Target};
+pub use endpoint::{Endpoint, Minted, Target};
 pub use files::read_text;
 pub use glob::glob_matches;
 pub use identity::{Anonymous, Claims, Client, Identity, Issuer};
@@ -37,7 +37,7 @@ pub use rule::Rule;
 pub use secret::Secret;
 pub use server::{Server, Transport};
 pub use tool::{Fact, Handle, ToolSettings};
-pub use words::{Ask, Data, Detail, Effect, Lift, Protocol, Tier, Trust, Undeclared};
+pub use words::{Ask, Credential, Data, Detail, Effect, Lift, Protocol, Tier, Trust, Undeclared};
 pub use yaml::json_schema;
 
 #[cfg(test)]

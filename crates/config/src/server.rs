@@ -13,7 +13,7 @@ use serde::Deserialize;
 use crate::endpoint::header_value;
 use crate::yaml::fields::{Timeout, pairs, section, sections, timeout};
 use crate::yaml::{Outline, Report};
-use crate::{Ask, Data, Launch, Located, Place, Protocol, Secret, ToolSettings, Trust};
+use crate::{Ask, Credential, Data, Launch, Located, Place, Protocol, Secret, ToolSettings, Trust};
 use crate::{address, glob_matches};
 
 const MAX_NAME: usize = 64;
@@ -70,6 +70,10 @@ pub struct Server {
     #[serde(deserialize_with = "sections")]
     #[schemars(with = "IndexMap<String, ToolSettings>", extend("nullable" = true))]
     pub tools: Vec<(Located<String>, ToolSettings)>,
+    /// With `url`: `minted` sends each request with a short-lived JWT that the gateway signs.
+    credential: Option<Credential>,
+    /// With `credential: minted`: the tokens' `aud`. Default: `url` without its query.
+    pub(crate) audience: Option<String>,
 
     // These move into `transport`.
     /// Its Streamable HTTP endpoint. May hold ${NAME} and ${file:PATH}.
@@ -150,6 +154,8 @@ impl Server {
             meta: Vec::new(),
             experimental: Vec::new(),
             tools: Vec::new(),
+            credential: None,
+            audience: None,
             url: Secret::default(),
             headers: Vec::new(),
             command: String::new(),
@@ -200,12 +206,32 @@ impl Server {
                 value.literal().and_then(|text| text.as_deref().map(header_value).transpose());
             report.take(place, &format!("the header {name}"), value);
         }
+        self.settle_credential(at, report);
         self.transport =
             Transport::Http { url: take(&mut self.url), headers: take(&mut self.headers) };
     }
 
+    /// Leaves `audience` set exactly if tokens are minted.
+    fn settle_credential(&mut self, at: &Outline, report: &mut Report) {
+        if self.credential.is_none() {
+            return refuse_keys(&["audience"], "credential: minted", at, report);
+        }
+        let mut names = self.headers.iter().map(|(name, _)| name);
+        if let Some(name) = names.find(|name| name.eq_ignore_ascii_case("authorization")) {
+            let message = "`credential: minted` sets the Authorization header itself";
+            report.add(at.at("headers").key(name), message, "remove one of the two");
+        }
+        let place = at.at(if self.audience.is_some() { "audience" } else { "url" }).place;
+        let without_query = || self.url.as_written().split(['?', '#']).next().unwrap_or_default();
+        let audience = self.audience.get_or_insert_with(|| without_query().to_owned());
+        if audience.is_empty() || audience.contains("${") {
+            let message = "a minted token's audience must be written out, with no reference";
+            report.add(place, message, "set `audience` to the server's URL, less any secret");
+        }
+    }
+
     fn settle_stdio(&mut self, at: &Outline, folder: &Path, report: &mut Report) {
-        refuse_keys(&["headers"], "url", at, report);
+        refuse_keys(&["headers", "credential", "audience"], "url", at, report);
         if !at.has("max_connections") {
             self.max_connections = MAX_PROCESSES;
         }

@@ -84,6 +84,11 @@ words! {
 }
 
 words! {
+    /// How the gateway identifies a request to a server.
+    Credential { Minted = "minted" }
+}
+
+words! {
     /// Content of a held call that a webhook can ask for.
     Detail { Summary = "summary", Arguments = "arguments", Facts = "facts" }
 }

@@ -53,7 +53,8 @@ pub fn validate(config_path: &Path) -> Result<Policy> {
         return Err(Problems(problems).into());
     }
     // Built only to read the `jwks_file`s, so any seed will do.
-    Verifier::new(&config.identity, LocalIssuer::new(&config.public_url, [0; 32])?, None)?;
+    let local = LocalIssuer::new(&config.public_url, [0; 32])?;
+    Verifier::new(&config.identity, &config.granted, local, None)?;
     config.tls.as_ref().map(gateway::tls_acceptor).transpose()?;
     Key::existing(&config.store)?;
     Ok(policy)

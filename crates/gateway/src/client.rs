@@ -129,7 +129,8 @@ impl Client {
 
     pub fn owner(&self, server: &Server) -> Owner {
         let capabilities = server.passable(&self.capabilities);
-        Owner { user: self.principal.user_key, caller: self.principal.key, capabilities }
+        let who = Some(self.principal.caller.clone());
+        Owner { user: self.principal.user_key, caller: self.principal.key, who, capabilities }
     }
 
     pub fn validate(&self, action: &Action, params: Option<Node>) -> Result<Checked, Refusal> {

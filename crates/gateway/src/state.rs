@@ -13,7 +13,7 @@ use quick_cache::sync::Cache;
 use store::Key;
 use tokio::sync::broadcast;
 use tokio_rustls::TlsAcceptor;
-use upstream::{Notice, Server};
+use upstream::{Minter, Notice, Server};
 use wire::{Array, Digest, Object, Refusal};
 
 use crate::StartError;
@@ -74,14 +74,16 @@ impl Files {
             if entry.unreviewed.is_none() {
                 let kept = previous.and_then(|previous| previous.servers.get(name));
                 let kept = kept.filter(|server| server.is_same(settings, &endpoint)).cloned();
-                let new = || Server::new(name, settings, endpoint, notices.clone());
+                let minter = endpoint.minted.as_ref().map(|minted| Minter::new(minted, key));
+                let new = || Server::new(name, settings, endpoint, minter, notices.clone());
                 servers.insert(name.clone(), kept.unwrap_or_else(new));
             }
         }
         let channels: Vec<_> = config.channels()?.into_iter().map(Arc::new).collect();
         held.extend(channels.iter().flat_map(|channel| channel.secrets.clone()));
         let earlier = previous.map(|previous| &previous.verifier);
-        let verifier = Verifier::new(&config.identity, local_issuer(config, key)?, earlier)?;
+        let local = local_issuer(config, key)?;
+        let verifier = Verifier::new(&config.identity, &config.granted, local, earlier)?;
         let tls = config.tls.as_ref().map(crate::http::tls_acceptor).transpose()?;
         policy.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         Ok(Self {

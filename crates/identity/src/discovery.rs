@@ -5,6 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::header::{ACCEPT, USER_AGENT};
 use http::{Request, StatusCode};
+use net::guard::Granted;
 use url::Url;
 use wire::Json;
 
@@ -16,13 +17,18 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_DOCUMENT_BYTES: usize = 512 * 1024;
 
 /// The error is for the operator.
-pub async fn fetch_keys(issuer: &str, jwks_url: Option<&str>) -> Result<KeySet, String> {
+pub async fn fetch_keys(
+    issuer: &str,
+    jwks_url: Option<&str>,
+    granted: &Granted,
+) -> Result<KeySet, String> {
     let fetch = async {
+        let written = Url::parse(jwks_url.unwrap_or(issuer)).map_err(|error| error.to_string())?;
         let url = match jwks_url {
-            Some(url) => Url::parse(url).map_err(|error| format!("jwks_url: {error}"))?,
-            None => discover(issuer).await?,
+            Some(_) => written.clone(),
+            None => discover(issuer, &written, granted).await?,
         };
-        (get(&url).await.and_then(|document| KeySet::parse(document.root())))
+        (get(&url, &written, granted).await.and_then(|document| KeySet::parse(document.root())))
             .map_err(|cause| failure(&url, &cause))
     };
     (tokio::time::timeout(TIMEOUT, fetch).await)
@@ -38,18 +44,16 @@ pub fn jwks_uri(metadata: &Json, issuer: &str) -> Result<Url, String> {
     }
     let url = (metadata.root().get_str("jwks_uri").and_then(|text| Url::parse(&text).ok()))
         .ok_or("it has no valid jwks_uri; set jwks_url or jwks_file")?;
-    let allowed = match (url.scheme(), config::is_loopback(&url)) {
-        ("http" | "https", true) => Url::parse(issuer).is_ok_and(|url| config::is_loopback(&url)),
-        (scheme, _) => scheme == "https",
-    };
-    match allowed {
-        true => Ok(url),
-        false => Err("its jwks_uri must be HTTPS, and on loopback only if the issuer is".into()),
+    let local = Url::parse(issuer).is_ok_and(|issuer| config::is_loopback(&issuer));
+    match url.scheme() {
+        "https" => Ok(url),
+        "http" if local && config::is_loopback(&url) => Ok(url),
+        _ => Err("its jwks_uri must be HTTPS, unless it and the issuer are on loopback".into()),
     }
 }
 
-async fn discover(issuer: &str) -> Result<Url, String> {
-    let mut url = Url::parse(issuer).map_err(|error| error.to_string())?;
+async fn discover(issuer: &str, written: &Url, granted: &Granted) -> Result<Url, String> {
+    let mut url = written.clone();
     let path = url.path().trim_end_matches('/');
     // In the order that MCP prescribes.
     let mut forms = vec![
@@ -61,7 +65,7 @@ async fn discover(issuer: &str) -> Result<Url, String> {
     let mut failures = Vec::new();
     for form in forms {
         url.set_path(&form);
-        match get(&url).await.map(|metadata| jwks_uri(&metadata, issuer)) {
+        match get(&url, written, granted).await.map(|metadata| jwks_uri(&metadata, issuer)) {
             Ok(Ok(keys)) => return Ok(keys),
             // A document that was refused says more than one that is absent, so it goes first.
             Ok(Err(cause)) => failures.insert(0, failure(&url, &cause)),
@@ -71,13 +75,15 @@ async fn discover(issuer: &str) -> Result<Url, String> {
     Err(failures.join("; "))
 }
 
-async fn get(url: &Url) -> Result<Json, String> {
+/// `written` is the operator's URL that led to `url`.
+async fn get(url: &Url, written: &Url, granted: &Granted) -> Result<Json, String> {
     let request = Request::get(url.as_str())
         .header(ACCEPT, "application/json, application/jwk-set+json")
         .header(USER_AGENT, "countersign")
         .body(Bytes::new())
         .map_err(|error| error.to_string())?;
-    let response = net::send(request).await.map_err(|error| error.to_string())?;
+    let response = net::send_guarded(request, written, granted).await;
+    let response = response.map_err(|error| error.to_string())?;
     match response.status() {
         StatusCode::OK => {}
         status if status.is_redirection() => {

@@ -10,12 +10,14 @@ mod local;
 mod password;
 mod provider;
 mod resource;
+mod signer;
 mod verifier;
 
 pub use error::{IdentityError, Rejection};
 pub use jwt::token_id;
 pub use local::{Grant, LocalIssuer};
 pub use password::{LoginError, check_password, hash_password};
+pub use signer::Signer;
 pub use verifier::{ANONYMOUS, Verifier};
 
 #[cfg(test)]

@@ -4,15 +4,12 @@ use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
-use aws_lc_rs::signature::{Ed25519KeyPair, KeyPair};
-use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use jsonwebtoken::{Algorithm, EncodingKey};
 use wire::{Array, Json, Object};
 
 use crate::error::IdentityError;
 use crate::jwt::{ACCESS_TOKEN_TYPE, MAX_TOKEN_BYTES};
 use crate::keys::KeySet;
+use crate::signer::Signer;
 
 /// What a token is to say.
 #[derive(Debug, Clone)]
@@ -29,50 +26,30 @@ pub struct Grant {
 #[derive(Clone)]
 pub struct LocalIssuer {
     pub(crate) issuer: String,
-    pub(crate) key_id: String,
     pub(crate) keys: Arc<KeySet>,
-    secret: Arc<EncodingKey>,
+    pub(crate) signer: Arc<Signer>,
 }
 
 impl LocalIssuer {
     pub fn new(public_url: &str, seed: [u8; 32]) -> Result<Self, IdentityError> {
-        let pair = Ed25519KeyPair::from_seed_unchecked(&seed).map_err(signing)?;
-        let secret = EncodingKey::from_ed_der(pair.to_pkcs8v1().map_err(signing)?.as_ref());
-        let public = URL_SAFE_NO_PAD.encode(pair.public_key());
-        let key_id: String = public.chars().take(12).collect();
-        let jwk = Object::new()
-            .str("kty", "OKP")
-            .str("crv", "Ed25519")
-            .str("x", &public)
-            .str("kid", &key_id);
-        let set = Object::new().raw("keys", &Array::of([jwk.finish()])).finish();
+        let signer = Signer::new(seed)?;
+        let set = Object::new().raw("keys", &Array::of([signer.jwk()])).finish();
         let keys = KeySet::parse(Json::parse(set).map_err(signing)?.root()).map_err(signing)?;
-        Ok(Self { issuer: public_url.into(), key_id, keys: keys.into(), secret: secret.into() })
+        Ok(Self { issuer: public_url.into(), keys: keys.into(), signer: signer.into() })
     }
 
     /// An RFC 9068 access token.
     pub fn mint(&self, grant: &Grant, now: i64) -> Result<String, IdentityError> {
         grant.check().map_err(IdentityError::Grant)?;
-        let header = Object::new()
-            .str("alg", "EdDSA")
-            .str("typ", ACCESS_TOKEN_TYPE)
-            .str("kid", &self.key_id);
         let claims = Object::new()
             .str("iss", &self.issuer)
             .str("sub", &grant.user)
             .str("aud", &grant.audience)
             .str("client_id", &grant.client)
-            .literal("iat", now)
-            .literal("exp", now.saturating_add_unsigned(grant.lifetime.as_secs()))
-            .str("jti", &URL_SAFE_NO_PAD.encode(rand::random::<[u8; 16]>()))
             .maybe_str("tenant", grant.tenant.as_ref())
             .raw("roles", &Array::of_strings(&grant.roles))
             .maybe_str("scope", (!grant.scopes.is_empty()).then(|| grant.scopes.join(" ")));
-
-        let signed = [header, claims].map(|part| URL_SAFE_NO_PAD.encode(part.finish())).join(".");
-        let signature =
-            jsonwebtoken::crypto::sign(signed.as_bytes(), &self.secret, Algorithm::EdDSA);
-        let token = format!("{signed}.{}", signature.map_err(signing)?);
+        let token = self.signer.sign(ACCESS_TOKEN_TYPE, claims, now, grant.lifetime.as_secs());
         if token.len() > MAX_TOKEN_BYTES {
             let cause = "it would be larger than 16 KiB; give it fewer roles or scopes";
             return Err(IdentityError::Grant(cause.into()));

@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use net::guard::Granted;
 use parking_lot::RwLock;
 use tokio::sync::watch;
 use wire::Digest;
@@ -25,17 +26,18 @@ const PAUSE: u64 = 3;
 pub struct Provider {
     issuer: String,
     jwks_url: Option<String>,
+    granted: Granted,
     state: RwLock<State>,
 }
 
 impl Provider {
-    pub fn new(issuer: &config::Issuer) -> Self {
+    pub fn new(issuer: &config::Issuer, granted: &Granted) -> Self {
         let (issuer, jwks_url) = (issuer.issuer.clone(), issuer.jwks_url.clone());
-        Self { issuer, jwks_url, state: RwLock::default() }
+        Self { issuer, jwks_url, granted: granted.clone(), state: RwLock::default() }
     }
 
-    pub fn serves(&self, issuer: &config::Issuer) -> bool {
-        self.issuer == issuer.issuer && self.jwks_url == issuer.jwks_url
+    pub fn serves(&self, issuer: &config::Issuer, granted: &Granted) -> bool {
+        self.issuer == issuer.issuer && self.jwks_url == issuer.jwks_url && self.granted == *granted
     }
 
     /// Whether a key is known, without waiting, to be still good.
@@ -97,7 +99,8 @@ impl Provider {
 
         let provider = Arc::clone(self);
         tokio::spawn(async move {
-            let outcome = fetch_keys(&provider.issuer, provider.jwks_url.as_deref()).await;
+            let outcome =
+                fetch_keys(&provider.issuer, provider.jwks_url.as_deref(), &provider.granted).await;
             if let Err(cause) = &outcome {
                 tracing::warn!("cannot get the keys of {}: {cause}", provider.issuer);
             }

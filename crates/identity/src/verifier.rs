@@ -3,6 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use http::HeaderValue;
+use net::guard::Granted;
 use policy::Caller;
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
@@ -37,6 +38,7 @@ impl Verifier {
     /// Uses no network. `previous` hands over the keys that it has fetched, but no tokens.
     pub fn new(
         identity: &config::Identity,
+        granted: &Granted,
         local: LocalIssuer,
         previous: Option<&Verifier>,
     ) -> Result<Self, IdentityError> {
@@ -45,8 +47,8 @@ impl Verifier {
             let keys = match &settings.jwks_file {
                 Some(path) => Keys::Fixed(KeySet::read(path)?.into()),
                 None => Keys::Fetched(
-                    (previous.and_then(|previous| previous.provider(settings)))
-                        .unwrap_or_else(|| Provider::new(settings).into()),
+                    (previous.and_then(|previous| previous.provider(settings, granted)))
+                        .unwrap_or_else(|| Provider::new(settings, granted).into()),
                 ),
             };
             Ok(Trusted { settings: settings.clone(), keys, typed_tokens_only: false })
@@ -58,7 +60,7 @@ impl Verifier {
                 keys: Keys::Fixed(local.keys),
                 typed_tokens_only: true,
             },
-            local_key_id: local.key_id,
+            local_key_id: local.signer.key_id.clone(),
             anonymous: identity.anonymous.as_ref().map(|user| anonymous(user, &resource).into()),
             resource,
             verified: Cache::with_weighter(CACHED_KIB, CACHED_KIB as u64, ByTokenSize),
@@ -169,9 +171,11 @@ impl Verifier {
         ))
     }
 
-    fn provider(&self, settings: &config::Issuer) -> Option<Arc<Provider>> {
+    fn provider(&self, settings: &config::Issuer, granted: &Granted) -> Option<Arc<Provider>> {
         self.issuers.iter().find_map(|issuer| match &issuer.keys {
-            Keys::Fetched(provider) if provider.serves(settings) => Some(Arc::clone(provider)),
+            Keys::Fetched(provider) if provider.serves(settings, granted) => {
+                Some(Arc::clone(provider))
+            }
             _ => None,
         })
     }

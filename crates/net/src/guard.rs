@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::str::FromStr;
 
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
-use url::Host;
+use url::{Host, Url};
 
 /// One address, or a range in CIDR notation.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -41,6 +41,15 @@ pub fn classify(address: IpAddr) -> Option<&'static str> {
     }
 }
 
+pub fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Domain(name)) => name == "localhost",
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.to_canonical().is_loopback(),
+        None => false,
+    }
+}
+
 impl Granted {
     pub fn check(&self, address: IpAddr) -> Result<(), GuardError> {
         let address = address.to_canonical();
@@ -66,7 +75,7 @@ impl Granted {
         }
     }
 
-    pub fn with_loopback(&self) -> Self {
+    pub(crate) fn with_loopback(&self) -> Self {
         let loopback = [IpNet::V4(LOOPBACK_V4), IpNet::V6(LOOPBACK_V6)].map(Range);
         self.0.iter().copied().chain(loopback).collect()
     }

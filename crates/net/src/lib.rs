@@ -2,10 +2,11 @@
 
 pub mod events;
 pub mod guard;
+mod guarded;
 
 use std::borrow::BorrowMut;
 use std::error::Error;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -14,11 +15,14 @@ use http::{Request, Response};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Body;
 pub use hyper::body::Incoming;
-use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
-use hyper_util::client::legacy::Client;
+use hyper_rustls::{ConfigBuilderExt, HttpsConnector};
 use hyper_util::client::legacy::connect::{Connect, HttpConnector};
+use hyper_util::client::legacy::{self, Client};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
+use rustls::ClientConfig;
 use rustls::crypto::aws_lc_rs::default_provider;
+
+pub use crate::guarded::send_guarded;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Node and uvicorn close a connection that idles for five seconds. A request sent into that
@@ -39,16 +43,15 @@ pub enum NetError {
     Malformed(String),
 }
 
+/// To a URL that the operator wrote. Any other takes [`send_guarded`].
 pub async fn send(request: Request<Bytes>) -> Result<Response<Incoming>, NetError> {
     type Pool<C> = Client<C, Full<Bytes>>;
-    static PLAIN: LazyLock<Pool<HttpConnector>> = LazyLock::new(|| pool(tcp()));
-    // Apart, because reading the system's certificates is slow and many gateways never need them.
+    static PLAIN: LazyLock<Pool<HttpConnector>> = LazyLock::new(|| pool(tcp(HttpConnector::new())));
     static TLS: LazyLock<Result<Pool<HttpsConnector<HttpConnector>>, NetError>> =
         LazyLock::new(|| {
-            let roots =
-                HttpsConnectorBuilder::new().with_provider_and_native_roots(default_provider());
-            let roots = roots.map_err(|error| NetError::Connect(error.to_string()))?;
-            Ok(pool(roots.https_only().enable_http1().wrap_connector(tcp())))
+            let mut connector = HttpsConnector::from((tcp(HttpConnector::new()), tls()?));
+            connector.enforce_https();
+            Ok(pool(connector))
         });
 
     let request = request.map(Full::new);
@@ -57,10 +60,7 @@ pub async fn send(request: Request<Bytes>) -> Result<Response<Incoming>, NetErro
     } else {
         TLS.as_ref().map_err(Clone::clone)?.request(request)
     };
-    pending.await.map_err(|error| match error.is_connect() {
-        true => NetError::Connect(root_cause(&error)),
-        false => NetError::Broken(root_cause(&error)),
-    })
+    pending.await.map_err(failure)
 }
 
 /// The whole of a body, refused as soon as it is known to pass `limit` bytes.
@@ -83,8 +83,17 @@ pub async fn read(mut body: impl BorrowMut<Incoming>, limit: usize) -> Result<Ve
     Ok(bytes)
 }
 
-fn tcp() -> HttpConnector {
-    let mut connector = HttpConnector::new();
+/// Made on first use: reading the system's certificates is slow, and many gateways never need them.
+fn tls() -> Result<Arc<ClientConfig>, NetError> {
+    static SETTINGS: LazyLock<Result<Arc<ClientConfig>, String>> = LazyLock::new(|| {
+        let builder = ClientConfig::builder_with_provider(default_provider().into());
+        let builder = builder.with_safe_default_protocol_versions().map_err(|e| e.to_string())?;
+        Ok(builder.with_native_roots().map_err(|e| e.to_string())?.with_no_client_auth().into())
+    });
+    SETTINGS.clone().map_err(NetError::Connect)
+}
+
+fn tcp<R>(mut connector: HttpConnector<R>) -> HttpConnector<R> {
     connector.enforce_http(false);
     connector.set_nodelay(true);
     connector.set_connect_timeout(Some(CONNECT_TIMEOUT));
@@ -96,6 +105,13 @@ fn pool<C: Connect + Clone>(connector: C) -> Client<C, Full<Bytes>> {
         .pool_idle_timeout(IDLE_TIMEOUT)
         .pool_timer(TokioTimer::new())
         .build(connector)
+}
+
+fn failure(error: legacy::Error) -> NetError {
+    match error.is_connect() {
+        true => NetError::Connect(root_cause(&error)),
+        false => NetError::Broken(root_cause(&error)),
+    }
 }
 
 fn root_cause(error: &dyn Error) -> String {

@@ -4,7 +4,8 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use config::Config;
-use upstream::{Definition, Offer};
+use store::Key;
+use upstream::{Definition, Minter, Offer};
 use wire::text::excerpt;
 use wire::{Json, Kind, Node, Object, Section};
 
@@ -32,7 +33,10 @@ impl Offered {
         let endpoint = config.resolve(name).map_err(|problems| problems.to_string())?;
         let settings = config.servers.get(name).ok_or("the server is not configured")?;
         let secrets = endpoint.secrets.clone();
-        Ok(Self::sift(upstream::Server::survey(name, settings, endpoint).await?, secrets))
+        let minter = (endpoint.minted.as_ref())
+            .map(|minted| Key::load(&config.store).map(|key| Minter::new(minted, &key)));
+        let minter = minter.transpose().map_err(|error| error.to_string())?;
+        Ok(Self::sift(upstream::Server::survey(name, settings, endpoint, minter).await?, secrets))
     }
 
     fn sift(offer: Offer, secrets: Vec<String>) -> Self {

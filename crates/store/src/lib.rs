@@ -39,7 +39,7 @@ pub use key::{Key, Sealer};
 pub use logins::{Guess, Login, Session, Verdict};
 pub use notices::Notice;
 pub use once::Once;
-pub use permit::{Attempt, Clearance, Permit};
+pub use permit::{Approval, Attempt, Clearance, Permit};
 pub use queue::Durability;
 pub use revocations::Revocation;
 pub use stamp::{new_id, new_record};

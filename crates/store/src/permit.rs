@@ -6,7 +6,7 @@ use policy::{Allowed, Cause, Need};
 use rusqlite::OptionalExtension;
 use wire::{Digest, Object, Reason, Refusal};
 
-use crate::holds::{self, HoldState};
+use crate::holds::{self, Hold, HoldState};
 use crate::writer::Transaction;
 use crate::{Durability, Sealer, Store, StoreError, limits, revocations};
 
@@ -14,7 +14,13 @@ use crate::{Durability, Sealer, Store, StoreError, limits, revocations};
 const REMEMBERED_SECONDS: i64 = 2 * 24 * 60 * 60;
 
 /// Owns the final bytes of one request. Only [`Store::clear`] makes one, and sending takes it.
-pub struct Permit(Allowed);
+pub struct Permit(Allowed, Option<Box<Approval>>);
+
+/// The answered hold that a call runs under.
+pub struct Approval {
+    pub hold: String,
+    pub approvers: Vec<String>,
+}
 
 pub enum Clearance {
     /// With whether the decision got a record of its own.
@@ -55,7 +61,7 @@ impl Store {
         if recorded {
             self.append(&attempt.call, decision(), Durability::Synced).await?;
         }
-        Ok(Clearance::Granted(Permit(allowed), recorded))
+        Ok(Clearance::Granted(Permit(allowed, None), recorded))
     }
 
     /// Gives back what a call reserved, because it certainly did not run.
@@ -74,20 +80,33 @@ impl Store {
         Box::pin(self.write(Durability::Synced, bytes, move |transaction| {
             let verdict = match attempt.round {
                 0 => first_round(transaction, &store.0.holds, &allowed, &attempt)?,
-                _ => later_round(transaction, &allowed, &attempt)?,
+                _ => later_round(transaction, &store.0.holds, &allowed, &attempt)?,
             };
             Ok(match verdict {
-                Verdict::Go(approvers) => {
-                    let approvers =
-                        (!approvers.is_empty()).then(|| wire::Array::of_strings(approvers));
+                Verdict::Go(approval) => {
+                    let approvers = (approval.iter().map(|approval| &approval.approvers))
+                        .find(|approvers| attempt.round == 0 && !approvers.is_empty())
+                        .map(wire::Array::of_strings);
                     let record = Object::extending(&decision).maybe_raw("approvers", approvers);
                     transaction.append(&attempt.call, &record.finish())?;
-                    Clearance::Granted(Permit(allowed), true)
+                    Clearance::Granted(Permit(allowed, approval.map(Box::new)), true)
                 }
                 Verdict::Wait(needs) => Clearance::Held(allowed.into(), needs),
                 Verdict::Stop(refusal) => Clearance::Refused(refusal),
             })
         }))
+    }
+}
+
+impl Permit {
+    pub fn approval(&self) -> Option<&Approval> {
+        self.1.as_deref()
+    }
+}
+
+impl Approval {
+    fn of(hold: &Hold) -> Self {
+        Self { hold: hold.id.clone(), approvers: hold.approvers() }
     }
 }
 
@@ -100,7 +119,7 @@ impl Deref for Permit {
 }
 
 enum Verdict {
-    Go(Vec<String>),
+    Go(Option<Approval>),
     Wait(Vec<Need>),
     Stop(Refusal),
 }
@@ -131,7 +150,7 @@ fn first_round(
         earlier.optional()?.map(|earlier| Need { cause: Cause::Repeat(earlier), by: None }),
     );
 
-    let mut approvers = Vec::new();
+    let mut approval = None;
     if let Some(id) = &attempt.hold {
         let hold = holds::load(transaction.db, seal, id)?;
         let Some(mut hold) =
@@ -155,7 +174,7 @@ fn first_round(
             return Ok(Verdict::Wait(needs));
         }
         hold.state = HoldState::Running;
-        approvers = hold.approvers();
+        approval = Some(Approval::of(&hold));
         holds::save(transaction, seal, &hold, None)?;
     } else if !needs.is_empty() {
         return Ok(Verdict::Wait(needs));
@@ -168,11 +187,12 @@ fn first_round(
         "INSERT INTO sent (call, identity, time, round, needs) VALUES (?1, ?2, ?3, 0, ?4)",
         (call, identity, now, serde_json::to_string(&needs)?),
     )?;
-    Ok(Verdict::Go(approvers))
+    Ok(Verdict::Go(approval))
 }
 
 fn later_round(
     transaction: &Transaction,
+    seal: &Sealer,
     allowed: &Allowed,
     attempt: &Attempt,
 ) -> Result<Verdict, StoreError> {
@@ -182,7 +202,10 @@ fn later_round(
         advance.query_row((&attempt.call, attempt.round), |row| row.get(0)).optional()?;
     let answered: Option<Vec<Need>> = answered.as_deref().map(serde_json::from_str).transpose()?;
     if answered.is_some_and(|answered| allowed.needs().iter().all(|need| answered.contains(need))) {
-        return Ok(Verdict::Go(vec![]));
+        let identity = attempt.identity.map(|digest| digest.to_string());
+        let alike = holds::select(transaction.db, seal, "identity = ?1", [identity])?;
+        let own = alike.iter().find(|hold| hold.call.id == attempt.call);
+        return Ok(Verdict::Go(own.map(Approval::of)));
     }
     let message =
         "This round was already used, or the call now needs another answer; start it again.";

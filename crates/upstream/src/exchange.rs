@@ -104,6 +104,7 @@ impl Lease {
         };
         let mut request = Request {
             capabilities: &self.owner.capabilities,
+            permit: self.owner.who.as_deref().map(|caller| (permit, caller)),
             interest: match method {
                 Method::Subscribe => Interest::Resource(permit.name().to_owned()),
                 Method::Listen => Interest::Nothing,

@@ -8,6 +8,7 @@ mod failure;
 mod handshake;
 mod keeper;
 mod link;
+mod minted;
 mod offer;
 mod pending;
 mod router;
@@ -16,5 +17,6 @@ mod transport;
 
 pub use exchange::{Event, Exchange, Extras, Question};
 pub use failure::Failure;
+pub use minted::{Minter, published_keys};
 pub use offer::{Definition, Fingerprints, Offer};
 pub use server::{Change, Health, Lease, Notice, Owner, Server};

@@ -7,6 +7,8 @@ use std::time::Duration;
 use futures_util::TryStreamExt;
 use http::{HeaderMap, HeaderValue};
 use parking_lot::Mutex;
+use policy::Caller;
+use store::Permit;
 use tokio::time::{Instant, timeout};
 use wire::text::excerpt;
 use wire::{Capabilities, Digest, Json, LogLevel, Message, Method, Node, Object, Revision};
@@ -58,6 +60,8 @@ pub(crate) struct Request<'a> {
     /// `Mcp-Name` and `Mcp-Param-*`.
     pub mirrored: HeaderMap,
     pub interest: Interest,
+    /// What it spends, and for whom.
+    pub permit: Option<(&'a Permit, &'a Caller)>,
 }
 
 impl Link {
@@ -144,11 +148,12 @@ impl Link {
             capabilities: &self.widest,
             mirrored: HeaderMap::new(),
             interest: Interest::Nothing,
+            permit: None,
         }
     }
 
     pub fn begin(self: &Arc<Self>, request: Request) -> Result<Pending, Failure> {
-        let Request { id, revision, method, params, mut meta, mut mirrored, .. } = request;
+        let Request { id, revision, method, params, mut meta, mut mirrored, permit, .. } = request;
         let modern = revision.filter(|revision| revision.is_modern());
         if let Some(revision) = modern {
             meta = meta
@@ -165,7 +170,8 @@ impl Link {
         let stateless = modern.is_some() && self.transport.streamable().is_some();
         let inbox = (!stateless).then(|| self.router.open(id, request.interest)).transpose()?;
         let mut pending = Pending::new(self.clone(), id, inbox);
-        pending.sent(self.transport.send(Outgoing { text, id: Some(id), revision, mirrored })?);
+        let outgoing = Outgoing { text, id: Some(id), revision, mirrored, permit };
+        pending.sent(self.transport.send(outgoing)?);
         Ok(pending)
     }
 
@@ -176,8 +182,13 @@ impl Link {
 
     /// Sends a notification or a response, and waits until it has arrived.
     pub async fn tell(&self, text: String) -> Result<(), Failure> {
-        let outgoing =
-            Outgoing { text, id: None, revision: self.revision(), mirrored: HeaderMap::new() };
+        let outgoing = Outgoing {
+            text,
+            id: None,
+            revision: self.revision(),
+            mirrored: HeaderMap::new(),
+            permit: None,
+        };
         let Some(mut delivery) = self.transport.send(outgoing)? else { return Ok(()) };
         timeout(POST_TIMEOUT, delivery.try_next()).await.map_err(|_| Failure::Silent)?.map(drop)
     }

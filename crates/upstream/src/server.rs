@@ -8,7 +8,7 @@ use std::time::Duration;
 use config::{Ask, Endpoint, Target};
 use inspect::Secrets;
 use parking_lot::Mutex;
-use policy::Item;
+use policy::{Caller, Item};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, broadcast};
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
@@ -18,6 +18,7 @@ use wire::{Capabilities, Digest, Feature, Message, Revision};
 use crate::handshake::{Opening, greet};
 use crate::keeper::listen_for_changes;
 use crate::link::Link;
+use crate::minted::{Bearer, Minter};
 use crate::router::Router;
 use crate::transport::Transport;
 use crate::{Failure, Fingerprints, Offer};
@@ -31,6 +32,7 @@ pub struct Server {
     pub name: Arc<str>,
     pub(crate) settings: config::Server,
     endpoint: Endpoint,
+    minter: Option<Arc<Minter>>,
     /// What its `asks` let it request of clients.
     askable: Capabilities,
     pool: Mutex<Pool>,
@@ -67,6 +69,8 @@ struct Outage {
 pub struct Owner {
     pub user: Digest,
     pub caller: Digest,
+    /// `None` for `review`.
+    pub who: Option<Arc<Caller>>,
     /// From [`Server::passable`].
     pub capabilities: Capabilities,
 }
@@ -113,6 +117,7 @@ impl Server {
         name: &str,
         settings: &config::Server,
         endpoint: Endpoint,
+        minter: Option<Minter>,
         notices: broadcast::Sender<Arc<Notice>>,
     ) -> Arc<Self> {
         let features = settings.asks.iter().flat_map(|ask| match ask {
@@ -126,6 +131,7 @@ impl Server {
             calls: Semaphore::new(settings.max_calls.min(Semaphore::MAX_PERMITS)).into(),
             settings: settings.clone(),
             endpoint,
+            minter: minter.map(Arc::new),
             pool: Mutex::default(),
             starting: tokio::sync::Mutex::default(),
             notices,
@@ -139,11 +145,13 @@ impl Server {
         name: &str,
         settings: &config::Server,
         endpoint: Endpoint,
+        minter: Option<Minter>,
     ) -> Result<Offer, String> {
-        let server = Self::new(name, settings, endpoint, broadcast::Sender::new(1));
+        let server = Self::new(name, settings, endpoint, minter, broadcast::Sender::new(1));
         let (nobody, capabilities) =
             (Digest([0; 32]), server.passable(&Capabilities::everything()));
-        let surveyed = server.start(&Owner { user: nobody, caller: nobody, capabilities }).await;
+        let owner = Owner { user: nobody, caller: nobody, who: None, capabilities };
+        let surveyed = server.start(&owner).await;
         server.stop().await;
         surveyed.map(|(_, offer)| offer)
     }
@@ -328,6 +336,14 @@ impl Server {
         let limit = self.settings.start_timeout;
         let cause = match self.stopped.run_until_cancelled(timeout(limit, attempts)).await {
             Some(Ok(Ok(opened))) => return Ok(opened),
+            Some(Ok(Err(failure @ Failure::TurnedAway(http::StatusCode::UNAUTHORIZED))))
+                if let Some(config::Minted { issuer, audience }) = &self.endpoint.minted =>
+            {
+                format!(
+                    "{failure}; it must expect the audience {audience}, and `countersign serve` \
+                    must be running with this store's key at {issuer}, where it fetches the keys"
+                )
+            }
             Some(Ok(Err(failure))) => failure.to_string(),
             Some(Err(_)) => format!("it did not answer within its `start_timeout` of {limit:?}"),
             None => "it is being stopped".to_owned(),
@@ -344,9 +360,10 @@ impl Server {
         let unless_opened = closed.clone().drop_guard();
         let (router, strays) = Router::new(closed);
         let router = Arc::new(router);
+        let bearer = self.minter.clone().map(|minter| Bearer { minter, user: owner.who.clone() });
         let transport = match opening {
-            Opening::Sse => Transport::open_sse(&self.endpoint.target, &router).await?,
-            _ => Transport::open(&self.endpoint.target, &router, &self.tasks)?,
+            Opening::Sse => Transport::open_sse(&self.endpoint.target, bearer, &router).await?,
+            _ => Transport::open(&self.endpoint.target, bearer, &router, &self.tasks)?,
         };
         let everything = self.passable(&Capabilities::everything());
         let link = Arc::new(Link::new(transport, router, owner.clone(), everything));

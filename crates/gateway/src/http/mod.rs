@@ -18,6 +18,7 @@ use crate::run::Shared;
 use crate::{Pages, Response};
 
 const METADATA: &str = "/.well-known/oauth-protected-resource";
+const KEYS: &str = "/.well-known/jwks.json";
 
 /// One connection.
 struct Peer {
@@ -46,6 +47,10 @@ async fn route(peer: &Peer, request: Request<Incoming>) -> Response {
         ("/readyz", _) if readable => {
             response::text(StatusCode::SERVICE_UNAVAILABLE, "the store cannot be written\n")
         }
+        (KEYS, _) if readable => match upstream::published_keys(&shared.key, crate::now()) {
+            Ok(keys) => origin::public(response::of(Reply::ok(keys))),
+            Err(error) => response::text(StatusCode::INTERNAL_SERVER_ERROR, &error.to_string()),
+        },
         (_, Some(endpoint)) => origin::public(match readable {
             true => response::of(Reply::ok(state.verifier.metadata(endpoint))),
             false => origin::preflight(request.headers()),

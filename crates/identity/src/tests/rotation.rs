@@ -36,7 +36,8 @@ impl Mock {
                 tokio::spawn(server.serve_connection(TokioIo::new(stream), service));
             }
         });
-        let verifier = Verifier::new(&trusting(&mock.issuer()), local(), None).unwrap();
+        let verifier =
+            Verifier::new(&trusting(&mock.issuer()), &Default::default(), local(), None).unwrap();
         (mock, verifier)
     }
 
@@ -102,7 +103,6 @@ fn keys_are_sought_only_over_https_or_beside_a_loopback_issuer() {
         (ISSUER, "https://keys.test/", true),
         (ISSUER, "http://keys.test/", false),
         (ISSUER, "http://127.0.0.1/", false),
-        (ISSUER, "https://localhost/", false),
         ("http://localhost:1", "http://127.0.0.1:2/", true),
         ("http://localhost:1", "http://keys.test/", false),
         ("http://localhost:1", "ftp://localhost/", false),
@@ -172,7 +172,8 @@ async fn a_reload_keeps_keys_but_not_tokens() {
     let after = async |change: &dyn Fn(&mut config::Issuer)| {
         let mut identity = trusting(&mock.issuer());
         change(&mut identity.issuers[0]);
-        let reloaded = Verifier::new(&identity, local(), Some(&verifier)).unwrap();
+        let reloaded =
+            Verifier::new(&identity, &Default::default(), local(), Some(&verifier)).unwrap();
         (verdict(&reloaded, &token, NOW).await, mock.fetches())
     };
     assert_eq!(after(&|_| {}).await, ("ok", 1));

@@ -7,7 +7,7 @@ fn with_file(text: &str, mut identity: config::Identity) -> Result<Verifier, Ide
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, text).unwrap();
     identity.issuers[0].jwks_file = Some(file.path().into());
-    Verifier::new(&identity, local(), None)
+    Verifier::new(&identity, &Default::default(), local(), None)
 }
 
 fn with_keys(keys: &[Value]) -> Verifier {
@@ -265,7 +265,7 @@ fn metadata_and_challenges() {
         })
     );
     let alone = config::Identity { issuers: Vec::new(), ..trusting(ISSUER) };
-    let alone = Verifier::new(&alone, local(), None).unwrap().metadata("/mcp");
+    let alone = Verifier::new(&alone, &Default::default(), local(), None).unwrap().metadata("/mcp");
     assert!(alone.contains(r#""authorization_servers":["https://gateway.test"]"#));
 
     let start =

@@ -210,7 +210,7 @@ pub(crate) fn load(db: &Connection, seal: &Sealer, id: &str) -> Result<Option<Ho
     select(db, seal, "id = ?1", [id]).map(|mut found| found.pop())
 }
 
-fn select(
+pub(crate) fn select(
     db: &Connection,
     seal: &Sealer,
     condition: &str,

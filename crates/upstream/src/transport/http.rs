@@ -5,10 +5,12 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use http::header::{ACCEPT, CONTENT_TYPE, USER_AGENT};
+use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, USER_AGENT};
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Uri};
 use net::Incoming;
 use net::events::{self, Events};
+use policy::Caller;
+use store::Permit;
 use url::Url;
 use wire::headers::{EVENTS, JSON, JSON_OR_EVENTS, PROTOCOL_VERSION, SESSION_ID, is_media_type};
 use wire::text::excerpt;
@@ -16,6 +18,7 @@ use wire::{MAX_MESSAGE_BYTES, Message, Revision, code};
 
 use super::{Delivery, Outgoing};
 use crate::Failure;
+use crate::minted::{self, Bearer};
 use crate::router::{Router, our_id};
 
 const AGENT: &str = concat!("countersign/", env!("CARGO_PKG_VERSION"));
@@ -25,26 +28,29 @@ const MAX_RETRY: Duration = Duration::from_secs(30);
 
 pub(crate) struct Http {
     uri: Uri,
-    /// The operator's, and the only credentials that a server ever gets.
+    /// The operator's. These and minted tokens are the only credentials that a server ever gets.
     headers: HeaderMap,
+    bearer: Option<Bearer>,
     session: OnceLock<HeaderValue>,
 }
 
 impl Http {
-    pub fn new(url: &Url, headers: &HeaderMap) -> Result<Self, Failure> {
+    pub fn new(url: &Url, headers: &HeaderMap, bearer: Option<Bearer>) -> Result<Self, Failure> {
         let uri = url.as_str().parse().map_err(|_| Failure::Unreachable("bad URL".into()))?;
         let mut headers = headers.clone();
         headers.entry(USER_AGENT).or_insert(HeaderValue::from_static(AGENT));
-        Ok(Self { uri, headers, session: OnceLock::new() })
+        Ok(Self { uri, headers, bearer, session: OnceLock::new() })
     }
 
     /// Opens the event stream, and returns the endpoint that it names for posting.
     pub async fn open_sse(
         url: &Url,
         headers: &HeaderMap,
+        bearer: Option<Bearer>,
         router: Arc<Router>,
     ) -> Result<Self, Failure> {
-        let mut events = Self::new(url, headers)?.get(None, None).await?;
+        let stream = Self::new(url, headers, bearer.clone())?;
+        let mut events = stream.get(None, None).await?;
         let named = loop {
             match events.try_next().await? {
                 Some(event) if event.event.as_deref() == Some("endpoint") => break event.data,
@@ -56,11 +62,11 @@ impl Http {
         let endpoint = named.and_then(|named| url.join(named.trim()).ok());
         let endpoint = endpoint.filter(|endpoint| endpoint.origin() == url.origin());
         let missing = || Failure::NotUnderstood("it names no endpoint of its own origin".into());
-        let http = Self::new(&endpoint.ok_or_else(missing)?, headers)?;
+        let http = Self::new(&endpoint.ok_or_else(missing)?, headers, bearer)?;
         tokio::spawn(router.closed.clone().run_until_cancelled_owned(async move {
             let failure = loop {
                 match events.try_next().await.map(|event| event.map(events::payload)) {
-                    Ok(Some(Some(text))) => super::stdio::deliver(text.into_bytes(), &router),
+                    Ok(Some(Some(text))) => super::stdio::deliver(stream.masked(text), &router),
                     Ok(Some(None)) => {}
                     Ok(None) => break Failure::Broken("it closed its event stream".into()),
                     Err(error) => break error.into(),
@@ -71,15 +77,15 @@ impl Http {
         Ok(http)
     }
 
-    pub fn post(self: &Arc<Self>, outgoing: Outgoing) -> Delivery {
+    pub fn post(self: &Arc<Self>, outgoing: Outgoing) -> Result<Delivery, Failure> {
         let http = self.clone();
-        let Outgoing { text, id, revision, mirrored } = outgoing;
+        let Outgoing { text, id, revision, mirrored, permit } = outgoing;
         let asked = match mirrored.get(wire::headers::METHOD) {
             Some(method) if method == wire::Method::Discover.as_str() => Asked::Discovery,
             Some(_) => Asked::Modern,
             None => Asked::Legacy,
         };
-        let mut request = self.request(Method::POST, revision, text.into());
+        let mut request = self.request(Method::POST, revision, text, permit)?;
         request.headers_mut().extend(mirrored);
         request.headers_mut().insert(CONTENT_TYPE, JSON);
         request.headers_mut().insert(ACCEPT, JSON_OR_EVENTS);
@@ -103,10 +109,10 @@ impl Http {
                 return Ok::<_, Failure>(source.into_messages().right_stream());
             }
             let body = net::read(response.into_body(), MAX_MESSAGE_BYTES).await?;
-            let answer = (!body.is_empty()).then(|| Ok(Message::from_server(body)?));
+            let answer = (!body.is_empty()).then(|| Ok(Message::from_server(http.masked(body))?));
             Ok(stream::iter(answer).left_stream())
         };
-        stream::once(first).try_flatten().boxed()
+        Ok(stream::once(first).try_flatten().boxed())
     }
 
     /// Feeds `router` from a legacy server's stream of unsolicited messages, while it has one.
@@ -127,7 +133,7 @@ impl Http {
                 Err(_) => source.retry = (source.retry * 2).min(MAX_RETRY),
                 Ok(()) => {
                     while let Ok(Some(text)) = source.next_text().await {
-                        super::stdio::deliver(text.into_bytes(), &router);
+                        super::stdio::deliver(text, &router);
                     }
                     // The server may have restarted with other definitions.
                     router.suspect();
@@ -138,8 +144,10 @@ impl Http {
     }
 
     pub async fn end_session(&self, revision: Option<Revision>) {
-        if self.session.get().is_some() {
-            drop(net::send(self.request(Method::DELETE, revision, Bytes::new())).await);
+        if self.session.get().is_some()
+            && let Ok(request) = self.request(Method::DELETE, revision, String::new(), None)
+        {
+            drop(net::send(request).await);
         }
     }
 
@@ -148,7 +156,7 @@ impl Http {
         revision: Option<Revision>,
         after: Option<&str>,
     ) -> Result<Events, Failure> {
-        let mut request = self.request(Method::GET, revision, Bytes::new());
+        let mut request = self.request(Method::GET, revision, String::new(), None)?;
         request.headers_mut().insert(ACCEPT, EVENTS);
         if let Some(id) = after.and_then(|id| HeaderValue::from_str(id).ok()) {
             request.headers_mut().insert("last-event-id", id);
@@ -163,8 +171,18 @@ impl Http {
         Ok(events::of(response.into_body(), MAX_MESSAGE_BYTES))
     }
 
-    fn request(&self, method: Method, revision: Option<Revision>, body: Bytes) -> Request<Bytes> {
-        let mut request = Request::new(body);
+    fn request(
+        &self,
+        method: Method,
+        revision: Option<Revision>,
+        body: String,
+        permit: Option<(&Permit, &Caller)>,
+    ) -> Result<Request<Bytes>, Failure> {
+        let token = self.bearer.as_ref().map(|bearer| match permit {
+            Some((permit, caller)) => bearer.permitted(permit, caller, &body),
+            None => bearer.own(revision),
+        });
+        let mut request = Request::new(body.into());
         *request.method_mut() = method;
         *request.uri_mut() = self.uri.clone();
         let headers = request.headers_mut();
@@ -176,7 +194,15 @@ impl Http {
         if let Some(session) = self.session.get() {
             headers.insert(SESSION_ID, session.clone());
         }
-        request
+        if let Some(token) = token {
+            headers.insert(AUTHORIZATION, token?);
+        }
+        Ok(request)
+    }
+
+    /// Everything that the server says passes here before it is parsed.
+    fn masked(&self, message: impl Into<Vec<u8>>) -> Vec<u8> {
+        if self.bearer.is_some() { minted::mask(message.into()) } else { message.into() }
     }
 
     /// An error status is an answer if its body answers the request, and else a failure.
@@ -188,7 +214,8 @@ impl Http {
     ) -> Result<Message, Failure> {
         let status = response.status();
         let body = net::read(response.into_body(), 1024 * 1024).await.unwrap_or_default();
-        let error = Message::from_server(body).ok().filter(|message| message.error().is_some());
+        let error = Message::from_server(self.masked(body)).ok();
+        let error = error.filter(|message| message.error().is_some());
         let said = error.as_ref().and_then(|error| error.error()?.get_str("message"));
         let said = said.unwrap_or_default().to_lowercase();
         let own = |error: &Message| id.is_some() && error.id().and_then(our_id) == id;
@@ -277,7 +304,7 @@ impl Source {
         Ok(())
     }
 
-    async fn next_text(&mut self) -> Result<Option<String>, Failure> {
+    async fn next_text(&mut self) -> Result<Option<Vec<u8>>, Failure> {
         let Some(events) = &mut self.events else { return Ok(None) };
         while let Some(mut event) = events.try_next().await? {
             self.last_id = event.id.take().or(self.last_id.take());
@@ -285,7 +312,7 @@ impl Source {
                 self.retry = Duration::from_millis(retry).clamp(MIN_RETRY, MAX_RETRY);
             }
             if let Some(text) = events::payload(event) {
-                return Ok(Some(text));
+                return Ok(Some(self.http.masked(text)));
             }
         }
         Ok(None)

@@ -9,12 +9,15 @@ use std::sync::Arc;
 use ::http::HeaderMap;
 use config::Target;
 use futures_util::stream::BoxStream;
+use policy::Caller;
+use store::Permit;
 use tokio::sync::mpsc;
 use tokio_util::task::TaskTracker;
 use wire::{Message, Revision};
 
 pub(crate) use self::http::Http;
 use crate::Failure;
+use crate::minted::Bearer;
 use crate::router::Router;
 
 /// What came back on a request's own HTTP response. Nothing is sent until it is polled.
@@ -27,7 +30,7 @@ pub(crate) enum Transport {
     Sse(Arc<Http>),
 }
 
-pub(crate) struct Outgoing {
+pub(crate) struct Outgoing<'a> {
     pub text: String,
     /// `None` for a notification or a response.
     pub id: Option<u64>,
@@ -35,16 +38,21 @@ pub(crate) struct Outgoing {
     pub revision: Option<Revision>,
     /// What modern HTTP mirrors from the body.
     pub mirrored: HeaderMap,
+    /// `None` for a message of the gateway's own.
+    pub permit: Option<(&'a Permit, &'a Caller)>,
 }
 
 impl Transport {
     pub fn open(
         target: &Target,
+        bearer: Option<Bearer>,
         router: &Arc<Router>,
         processes: &TaskTracker,
     ) -> Result<Self, Failure> {
         match target {
-            Target::Http { url, headers } => Ok(Self::Streamable(Http::new(url, headers)?.into())),
+            Target::Http { url, headers } => {
+                Ok(Self::Streamable(Http::new(url, headers, bearer)?.into()))
+            }
             Target::Stdio { command, args, env, cwd } => {
                 let child = process::spawn(command, args, env, cwd)?;
                 Ok(Self::Stdio(stdio::attach(child, router.clone(), processes)))
@@ -52,16 +60,20 @@ impl Transport {
         }
     }
 
-    pub async fn open_sse(target: &Target, router: &Arc<Router>) -> Result<Self, Failure> {
+    pub async fn open_sse(
+        target: &Target,
+        bearer: Option<Bearer>,
+        router: &Arc<Router>,
+    ) -> Result<Self, Failure> {
         let Target::Http { url, headers } = target else {
             return Err(Failure::NotUnderstood("it is not an HTTP server".into()));
         };
-        Ok(Self::Sse(Http::open_sse(url, headers, router.clone()).await?.into()))
+        Ok(Self::Sse(Http::open_sse(url, headers, bearer, router.clone()).await?.into()))
     }
 
     pub fn send(&self, outgoing: Outgoing) -> Result<Option<Delivery>, Failure> {
         match self {
-            Self::Streamable(http) | Self::Sse(http) => Ok(Some(http.post(outgoing))),
+            Self::Streamable(http) | Self::Sse(http) => http.post(outgoing).map(Some),
             Self::Stdio(lines) => match lines.try_send(outgoing.text) {
                 Ok(()) => Ok(None),
                 Err(mpsc::error::TrySendError::Full(_)) => Err(Failure::Busy("input queue")),

@@ -1,0 +1,177 @@
+//! `credential: minted`: short-lived tokens that tell one server whom and what a request is for.
+
+use std::borrow::Cow;
+use std::sync::{Arc, LazyLock};
+use std::time::SystemTime;
+
+use aws_lc_rs::digest::{SHA256, digest};
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use config::Minted;
+use http::HeaderValue;
+use identity::{IdentityError, Signer};
+use policy::Caller;
+use quick_cache::sync::Cache;
+use regex::bytes::Regex;
+use store::{Key, Permit};
+use wire::{Array, Method, Object, Revision};
+
+use crate::Failure;
+
+const TYPE: &str = "countersign+jwt";
+// In seconds.
+const LIFETIME: u64 = 5 * 60;
+/// Leaves two minutes for the way there and for the server's clock.
+const REUSED_FOR: i64 = 3 * 60;
+const KEY_PERIOD: i64 = 24 * 60 * 60;
+
+const CACHED_TOKENS: usize = 4096;
+const MAX_CACHED_BYTES: usize = 2048;
+
+/// Signs for one server.
+pub struct Minter {
+    key: Key,
+    /// `iss` and `aud`, as an object.
+    parties: String,
+    /// When each was signed, by its claims.
+    cache: Cache<String, (i64, HeaderValue)>,
+}
+
+/// The tokens of one link.
+#[derive(Clone)]
+pub(crate) struct Bearer {
+    pub minter: Arc<Minter>,
+    /// Whom the link was opened for.
+    pub user: Option<Arc<Caller>>,
+}
+
+/// The JWKS. The next key is in it a period early, so that servers can cache it.
+pub fn published_keys(key: &Key, now: i64) -> Result<String, IdentityError> {
+    let keys = [-KEY_PERIOD, 0, KEY_PERIOD].map(|offset| Ok(signer(key, now + offset)?.jwk()));
+    let keys: Vec<_> = keys.into_iter().collect::<Result<_, IdentityError>>()?;
+    Ok(Object::new().raw("keys", &Array::of(keys)).finish())
+}
+
+impl Minter {
+    pub fn new(minted: &Minted, key: &Key) -> Self {
+        let parties = Object::new().str("iss", &minted.issuer).str("aud", &minted.audience);
+        Self { key: key.clone(), parties: parties.finish(), cache: Cache::new(CACHED_TOKENS) }
+    }
+
+    fn claims(&self, user: Option<&Caller>) -> Object {
+        let claims = Object::with_capacity(320).merge(&self.parties);
+        let Some(user) = user else { return claims };
+        claims
+            .str("sub", &user.subject)
+            .str("user_issuer", &user.issuer)
+            .maybe_str("tenant", user.tenant.as_ref())
+    }
+
+    fn reuse(&self, claims: Object, now: i64) -> Result<HeaderValue, Failure> {
+        let claims = claims.finish();
+        match self.cache.get(&claims) {
+            Some((signed, token)) if (0..REUSED_FOR).contains(&(now - signed)) => Ok(token),
+            _ => {
+                let token = self.sign(Object::extending(&claims), now)?;
+                if token.len() <= MAX_CACHED_BYTES {
+                    self.cache.insert(claims, (now, token.clone()));
+                }
+                Ok(token)
+            }
+        }
+    }
+
+    fn sign(&self, claims: Object, now: i64) -> Result<HeaderValue, Failure> {
+        let unsigned = || Failure::Unreachable("its token could not be signed".into());
+        let signer = signer(&self.key, now).map_err(|_| unsigned())?;
+        let header = format!("Bearer {}", signer.sign(TYPE, claims, now, LIFETIME));
+        let mut header = HeaderValue::try_from(header).map_err(|_| unsigned())?;
+        header.set_sensitive(true);
+        Ok(header)
+    }
+}
+
+impl Bearer {
+    /// For a request of the gateway's own. A modern link serves everybody, so it names no user.
+    pub fn own(&self, revision: Option<Revision>) -> Result<HeaderValue, Failure> {
+        let user = self.user.as_deref().filter(|_| !revision.is_some_and(Revision::is_modern));
+        self.minter.reuse(self.minter.claims(user), now())
+    }
+
+    /// For the request that spends `permit`, and whose body is `body`.
+    pub fn permitted(
+        &self,
+        permit: &Permit,
+        caller: &Caller,
+        body: &str,
+    ) -> Result<HeaderValue, Failure> {
+        let claims = self.minter.claims(Some(caller));
+        let claims = claims.maybe_str("client_id", caller.client.as_ref());
+        let claims = match permit.method() {
+            Method::CallTool => claims.str("tool", permit.name()),
+            Method::GetPrompt => claims.str("prompt", permit.name()),
+            Method::ReadResource | Method::Subscribe => claims.str("resource", permit.name()),
+            // Asking after a task, say, must not yield a token that could call its tool.
+            _ => claims,
+        };
+        let Some(approval) = permit.approval() else { return self.minter.reuse(claims, now()) };
+        // Of the bytes, because backends disagree on how to write a parsed number again.
+        let body = URL_SAFE_NO_PAD.encode(digest(&SHA256, body.as_bytes()));
+        let claims = claims
+            .str("hold", &approval.hold)
+            .raw("approvers", &Array::of_strings(&approval.approvers))
+            .str("body_sha256", &body);
+        self.minter.sign(claims, now())
+    }
+}
+
+/// A server's message without any minted token, whole or cut short, that it repeats.
+pub(crate) fn mask(message: Vec<u8>) -> Vec<u8> {
+    #[expect(clippy::expect_used, reason = "a constant pattern")]
+    static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
+        // 24 bytes, so its encoding does not depend on what follows.
+        let start = URL_SAFE_NO_PAD.encode(format!(r#"{{"typ":"{TYPE}""#));
+        Regex::new(&format!(r"(?-u){start}[\w-]*(?:\.[\w-]+){{0,2}}")).expect("valid")
+    });
+    match TOKEN.replace_all(&message, b"[masked]") {
+        Cow::Owned(masked) => masked,
+        Cow::Borrowed(_) => message,
+    }
+}
+
+/// Derived and not stored, so that every process with the store's key agrees on it.
+fn signer(key: &Key, now: i64) -> Result<Signer, IdentityError> {
+    Signer::new(key.derive(&format!("minted tokens {}", now.div_euclid(KEY_PERIOD))))
+}
+
+fn now() -> i64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs().cast_signed()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const NOW: i64 = 20_000 * KEY_PERIOD;
+
+    fn key() -> Key {
+        Key::load(&tempfile::tempdir().unwrap().path().join("state")).unwrap()
+    }
+
+    #[test]
+    fn a_key_is_published_from_the_period_before_its_own_to_the_one_after() {
+        let key = key();
+        let jwk = signer(&key, NOW).unwrap().jwk();
+        let listed = |offset| published_keys(&key, NOW + offset).unwrap().contains(&jwk);
+        let edges = [-KEY_PERIOD - 1, -KEY_PERIOD, 2 * KEY_PERIOD - 1, 2 * KEY_PERIOD];
+        assert_eq!(edges.map(listed), [false, true, true, false]);
+    }
+
+    #[test]
+    fn a_token_is_renewed_early_and_when_the_clock_goes_back() {
+        let minter = Minter::new(&Minted { issuer: "i".into(), audience: "a".into() }, &key());
+        let at = |offset| minter.reuse(minter.claims(None), NOW + offset).unwrap();
+        let [first, reused, renewed, earlier] = [0, REUSED_FOR - 1, REUSED_FOR, 1].map(at);
+        assert!(first == reused && reused != renewed && renewed != earlier);
+    }
+}
