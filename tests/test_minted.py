@@ -124,14 +124,13 @@ def test_echoed_token_is_masked(gateway, shop):
         raise RpcError(-32000, f"Bad {token_of(call)}", 500 if shop.modern else 200)
 
     def listing(request):
-        return shop.usual_result(request) | {"tools": [shop.tools["echo"] | {"title": token_of(request)}]}
+        shop.tools["echo"]["title"] = token_of(request)
+        return shop.usual_result(request)
 
     def echo(call):
-        call.notify("notifications/progress", progressToken=call.meta["progressToken"], **progress(call))
+        progress = {"progressToken": call.meta["progressToken"], "progress": 1, "message": token_of(call)}
+        call.notify("notifications/progress", **progress)
         return text_result(f"Got {token_of(call)}. Thanks.")
-
-    def progress(call):
-        return {"progress": 1, "message": token_of(call)}
 
     shop.handlers["echo"] = echo
     shop.methods["tools/list"] = listing
