@@ -57,6 +57,9 @@ impl Config {
         };
         let target = match &self.servers.get(server).ok_or_else(unknown)?.transport {
             Transport::Http { url, headers } => resolver.http(url, headers),
+            Transport::Python(python) => {
+                resolver.report.take(resolver.at.place, "the server", python.target())
+            }
             Transport::Stdio { command, args, env, cwd } => {
                 Some(resolver.stdio(command, args, env, cwd))
             }

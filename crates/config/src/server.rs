@@ -14,13 +14,13 @@ use crate::endpoint::header_value;
 use crate::yaml::fields::{Timeout, pairs, section, sections, timeout};
 use crate::yaml::{Outline, Report};
 use crate::{Ask, Credential, Data, Launch, Located, Place, Protocol, Secret, ToolSettings, Trust};
-use crate::{address, glob_matches};
+use crate::{Python, address, glob_matches};
 
 const MAX_NAME: usize = 64;
 const MAX_COUNT: usize = 1_000_000;
 const MAX_PROCESSES: usize = 32;
 
-/// An MCP server, reached by `url` or started by `command`.
+/// An MCP server, reached by `url`, started by `command`, or `builtin`.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(default = "Server::unwritten", deny_unknown_fields)]
 pub struct Server {
@@ -76,6 +76,11 @@ pub struct Server {
     pub(crate) audience: Option<String>,
 
     // These move into `transport`.
+    /// A server that is part of the gateway. `python` has one tool, `run_python`.
+    #[schemars(extend("enum" = ["python"]))]
+    builtin: String,
+    /// With `builtin: python`: what each call gets.
+    python: Python,
     /// Its Streamable HTTP endpoint. May hold ${NAME} and ${file:PATH}.
     url: Secret,
     /// With `url`: headers for every request. Values may hold ${NAME} and ${file:PATH}.
@@ -104,6 +109,7 @@ pub struct Server {
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Transport {
+    Python(Python),
     Http { url: Secret, headers: Vec<(String, Secret)> },
     Stdio { command: String, args: Vec<Secret>, env: Vec<(String, Secret)>, cwd: PathBuf },
 }
@@ -111,8 +117,9 @@ pub enum Transport {
 impl Transport {
     pub(crate) fn secrets(&self) -> impl Iterator<Item = &Secret> {
         let (plain, named) = match self {
-            Self::Http { url, headers } => (std::slice::from_ref(url), headers),
-            Self::Stdio { args, env, .. } => (args.as_slice(), env),
+            Self::Python(_) => (&[][..], &[][..]),
+            Self::Http { url, headers } => (std::slice::from_ref(url), &headers[..]),
+            Self::Stdio { args, env, .. } => (&args[..], &env[..]),
         };
         plain.iter().chain(named.iter().map(|(_, value)| value))
     }
@@ -129,6 +136,9 @@ impl Server {
 
     /// What the lock pins of a command, with references unresolved.
     pub fn launch(&self) -> Option<Launch> {
+        if let Transport::Python(_) = self.transport {
+            return Some(self.python.launch());
+        }
         let Transport::Stdio { command, args, env, .. } = &self.transport else { return None };
         let args = args.iter().map(|arg| arg.as_written().to_owned()).collect();
         let mut env: Vec<_> = env.iter().map(|(name, _)| name.clone()).collect();
@@ -156,6 +166,8 @@ impl Server {
             tools: Vec::new(),
             credential: None,
             audience: None,
+            builtin: String::new(),
+            python: Python::unwritten(),
             url: Secret::default(),
             headers: Vec::new(),
             command: String::new(),
@@ -167,10 +179,18 @@ impl Server {
     }
 
     fn settle(&mut self, at: &Outline, folder: &Path, report: &mut Report) {
-        match (at.has("url"), at.has("command")) {
-            (true, false) => self.settle_http(at, report),
-            (false, true) => self.settle_stdio(at, folder, report),
-            _ => report.add(self.place, "a server needs exactly one of `url` and `command`", ""),
+        match (at.has("url"), at.has("command"), at.has("builtin")) {
+            (true, false, false) => self.settle_http(at, report),
+            (false, false, true) => self.settle_python(at, folder, report),
+            (false, true, false) => self.settle_stdio(at, folder, report),
+            _ => report.add(
+                self.place,
+                "a server needs exactly one of `url`, `command` and `builtin`",
+                "",
+            ),
+        }
+        if !at.has("builtin") {
+            refuse_keys(&["python"], "builtin", at, report);
         }
         for (index, key) in self.meta.iter().enumerate().filter(|(_, key)| is_reserved_meta(key)) {
             let message = format!("the `_meta` key `{key}` is reserved for MCP or the gateway");
@@ -179,6 +199,25 @@ impl Server {
         for (pattern, settings) in &self.tools {
             settings.check(at.at("tools").at(pattern), report);
         }
+    }
+
+    fn settle_python(&mut self, at: &Outline, folder: &Path, report: &mut Report) {
+        refuse_keys(&["headers", "credential", "audience"], "url", at, report);
+        refuse_keys(&["args", "env", "cwd", "sandbox"], "command", at, report);
+        if !at.has("max_connections") {
+            self.max_connections = MAX_PROCESSES;
+        }
+        if !at.has("max_calls") {
+            self.max_calls = Python::MAX_CALLS;
+        }
+        self.outbound.get_or_insert(false);
+        // The lock pins `root` as it is written.
+        let mut python = self.python.clone();
+        python.end_within(self.tool("run_python").timeout.unwrap_or(self.timeout));
+        if let Some(root) = &mut python.root {
+            report.locate(at.at("python").key("root"), folder, root);
+        }
+        self.transport = Transport::Python(python);
     }
 
     fn settle_http(&mut self, at: &Outline, report: &mut Report) {

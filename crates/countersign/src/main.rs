@@ -73,6 +73,16 @@ enum Command {
     Audit(audit::Options),
     /// Print the configuration's JSON Schema, for editors
     Schema,
+    #[command(hide = true, name = config::Python::SERVE)]
+    ServePython {
+        #[arg(value_parser = python::parse_settings)]
+        settings: config::Python,
+    },
+    #[command(hide = true, name = python::SUPERVISE)]
+    SupervisePython {
+        #[arg(value_parser = python::parse_settings)]
+        settings: config::Python,
+    },
 }
 
 fn main() -> ExitCode {
@@ -112,6 +122,12 @@ async fn run(Arguments { config, command }: Arguments) -> Result<ExitCode> {
         Command::Revoke(options) => revoke::run(options, true, &config).await,
         Command::Restore(options) => revoke::run(options, false, &config).await,
         Command::Audit(options) => audit::run(options, &config),
+        Command::ServePython { settings } => {
+            python::serve(settings).await.map(|()| ExitCode::SUCCESS)
+        }
+        Command::SupervisePython { settings } => {
+            python::supervise(settings).await.map(|()| ExitCode::SUCCESS)
+        }
         Command::Schema => {
             output::print(config::json_schema().trim_end())?;
             Ok(ExitCode::SUCCESS)
