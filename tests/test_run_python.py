@@ -5,8 +5,10 @@ import os
 import shutil
 import signal
 import socket
+import statistics
 import sys
 import tempfile
+import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from textwrap import dedent
@@ -206,6 +208,17 @@ def test_long_code_runs_and_long_output_is_cut(running):
     padding = "#" * 500_000
     output = running.output(f"{padding}\nimport os; os.write(1, b'\\xff'); print('x' * 1_000_000)")
     assert output == "\ufffd" + "x" * 65535 + "\n[cut after 65536 bytes; 934466 more were written]\n"
+
+
+def test_latency(running, account):
+    client, seconds = running.client(), []
+    for _ in range(11):
+        began = time.monotonic()
+        assert client.call(TOOL, {"code": "print(1)"}).ok
+        seconds.append(time.monotonic() - began)
+    median = statistics.median(seconds)
+    print(f"as {account}: median {median * 1000:.0f} ms, fastest {min(seconds) * 1000:.0f} ms")
+    assert median < 5
 
 
 def test_prying_code_finds_no_canary(running):
