@@ -1,16 +1,11 @@
 """Origin, Host, TLS and the health endpoints."""
 
 import http.client
-import ipaddress
 import ssl
-from datetime import UTC, datetime, timedelta
 
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes
-from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
-from support.issuer import Key
+from support.certificate import write_certificate
 from support.protocol import ERAS
 
 
@@ -58,14 +53,3 @@ def test_tls(gateway, shop):
     with pytest.raises((ConnectionError, http.client.HTTPException)):
         client.call("shop__echo")
     assert len(shop.calls) == 1
-
-
-def write_certificate(folder):
-    key = Key("tls", "ES256").private
-    name = x509.Name.from_rfc4514_string("CN=gateway")
-    now, day = datetime.now(UTC), timedelta(days=1)
-    address = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
-    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
-    certificate = builder.add_extension(address, critical=False).sign(key, hashes.SHA256())
-    (folder / "cert.pem").write_bytes(certificate.public_bytes(Encoding.PEM))
-    (folder / "key.pem").write_bytes(key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))

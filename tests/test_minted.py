@@ -11,7 +11,7 @@ import jwt
 import pytest
 
 from support.client import fetch
-from support.machine import BINARY, NODE, NODE_MODULES, ROOT, eventually, free_port, listening
+from support.machine import BINARY, NODE, NODE_MODULES, ROOT, free_port, listening
 from support.mock import RpcError, text_result
 from support.protocol import ERAS, LEGACY, MODERN
 
@@ -184,17 +184,19 @@ def backend(gateway, shop_config, tmp_path):
     script = shutil.copy(ROOT / "examples/minted-backend.mjs", tmp_path)
     env = os.environ | {"GATEWAY_URL": gateway.url, "SERVER_URL": url, "PORT": str(port)}
     with listening([NODE, script], port, env=env):
-        assert "`countersign serve` must be running" in gateway.run("review", "--accept-all", status=1).output
-        gateway.serve()
-        with gateway.reloading():
-            gateway.review()
+        gateway.start()
         yield url
 
 
 def test_node_backend_serves_the_gateway(gateway, backend):
-    assert eventually(lambda: gateway.client().call("node__whoami").text) == "alice of acme"
+    assert gateway.client().call("node__whoami").text == "alice of acme"
     _, reply = approved(gateway, "node__refund", {"order_id": "A1", "amount_cents": 250})
     assert reply.text == "bob approved 250 cents of A1"
+
+
+def test_review_says_what_a_backend_must_expect(gateway, backend):
+    gateway.config["servers"]["node"]["audience"] = "https://elsewhere.example.com"
+    assert "must expect the audience https://elsewhere" in gateway.run("review", "--check", status=1).output
 
 
 def test_node_backend_refuses_what_a_token_does_not_say(gateway, shop, shop_config, backend):

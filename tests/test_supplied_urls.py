@@ -1,16 +1,22 @@
 """URLs that a peer supplies. Every address here is on loopback."""
 
 import json
+import ssl
 
 import pytest
 
+from support.certificate import write_certificate
 from support.machine import eventually
 from support.receiver import Receiver
 
 
-@pytest.fixture
-def sites():
-    made = Receiver(), Receiver()
+@pytest.fixture(params=["http", "https"])
+def sites(request, gateway):
+    write_certificate(gateway.folder)
+    gateway.env["SSL_CERT_FILE"] = str(gateway.folder / "cert.pem")
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(gateway.folder / "cert.pem", gateway.folder / "key.pem")
+    made = [Receiver(tls if request.param == "https" else None) for _ in range(2)]
     yield made
     for site in made:
         site.stop()
@@ -38,6 +44,16 @@ def test_redirect_is_not_followed(gateway, shop, sites):
     assert not gateway.start().client().call("shop__echo").ok
     eventually(lambda: "redirects are not followed" in gateway.log)
     assert not keys.requests + shop.calls
+
+
+@pytest.mark.parametrize(("transport", "server_era"), [("sse", "2024-11-05")])
+def test_event_stream_cannot_name_an_endpoint_elsewhere(gateway, shop, mock_server):
+    other = mock_server([])
+    shop.endpoint_origin = other.connection["url"].removesuffix("/mcp")
+    gateway.run("review", "--accept-all", status=1)
+    assert not other.ledger
+    shop.endpoint_origin = shop.connection["url"].removesuffix("/sse")
+    assert gateway.start().client().call("shop__echo").ok
 
 
 def test_private_addresses_are_checked(gateway):

@@ -117,6 +117,8 @@ class MockServer:
         self.handlers = {}
         self.methods = {}
         self.page_size = None
+        # What an HTTP+SSE stream puts before the path of its endpoint.
+        self.endpoint_origin = ""
         self.answers_with_sse = era != MODERN
         self.ledger = []
         # One entry for each stdio process started: pid, env, cwd and args.

@@ -181,7 +181,7 @@ class _SseHandler(_HttpHandler):
     def do_GET(self):
         path = f"/messages?session={uuid.uuid4().hex}"
         self.server.streams[path] = self
-        self.send(path.encode(), b"endpoint")
+        self.send((self.mock.endpoint_origin + path).encode(), b"endpoint")
         self.rfile.read()
 
     def do_POST(self):

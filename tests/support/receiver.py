@@ -13,9 +13,11 @@ from support.machine import eventually
 class Receiver(ThreadingHTTPServer):
     """`answer(request)` may return a status, headers and JSON body in place of success."""
 
-    def __init__(self):
+    def __init__(self, tls=None):
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_address[1]}"
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_address[1]}"
         self.requests = []
         self.answer = lambda _: None
         self.stopped = threading.Event()
@@ -46,12 +48,14 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.requests.append(request)
         success = 200, {}, {"ok": True, "channel": "C1", "ts": request.ts}
         status, headers, reply = self.server.answer(request) or success
+        answer = json.dumps(reply).encode()
         with suppress(ConnectionError):
             self.send_response(status)
             for name, value in headers.items():
                 self.send_header(name, value)
+            self.send_header("Content-Length", len(answer))
             self.end_headers()
-            self.wfile.write(json.dumps(reply).encode())
+            self.wfile.write(answer)
 
     do_GET = do_POST
 

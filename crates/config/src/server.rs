@@ -134,6 +134,10 @@ impl Server {
         entries.fold(ToolSettings::default(), |merged, (_, entry)| merged.under(entry))
     }
 
+    pub fn is_minted(&self) -> bool {
+        self.credential == Some(Credential::Minted)
+    }
+
     /// What the lock pins of a command, with references unresolved.
     pub fn launch(&self) -> Option<Launch> {
         if let Transport::Python(_) = self.transport {
@@ -252,7 +256,7 @@ impl Server {
 
     /// Leaves `audience` set exactly if tokens are minted.
     fn settle_credential(&mut self, at: &Outline, report: &mut Report) {
-        if self.credential.is_none() {
+        if !self.is_minted() {
             return refuse_keys(&["audience"], "credential: minted", at, report);
         }
         let mut names = self.headers.iter().map(|(name, _)| name);

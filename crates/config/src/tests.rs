@@ -252,7 +252,8 @@ fn resolves_references() {
       a: { url: http://a, headers: { X: 'Bearer ${file:key} $${A}', Y: plain } }
       b: { command: b, args: ['${COUNTERSIGN_UNSET}', '${file:none}', '${PATH}'] }";
     let config = Config::parse(&folder.path().join("c.yaml"), text).unwrap();
-    let Endpoint { target: Target::Http { headers, .. }, secrets } = config.resolve("a").unwrap()
+    let Endpoint { target: Target::Http { headers, .. }, secrets, .. } =
+        config.resolve("a").unwrap()
     else {
         panic!()
     };

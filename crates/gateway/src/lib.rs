@@ -23,7 +23,7 @@ mod stream;
 mod waiting;
 
 pub use handle::{Handle, Pages, Response};
-pub use http::tls_acceptor;
+pub use http::{publishing_keys, tls_acceptor};
 pub use run::{Gateway, StartError};
 pub use state::{load_policy, local_issuer};
 

@@ -340,8 +340,8 @@ impl Server {
                 if let Some(config::Minted { issuer, audience }) = &self.endpoint.minted =>
             {
                 format!(
-                    "{failure}; it must expect the audience {audience}, and `countersign serve` \
-                    must be running with this store's key at {issuer}, where it fetches the keys"
+                    "{failure}; it must expect the audience {audience}, and find this store's \
+                    keys at {issuer}/.well-known/jwks.json"
                 )
             }
             Some(Ok(Err(failure))) => failure.to_string(),

@@ -25,5 +25,5 @@ pub async fn all(
         report.progress(format!("{name}: {ending}"));
         (name, surveyed)
     };
-    join_all(names.into_iter().map(survey)).await
+    gateway::publishing_keys(config, join_all(names.into_iter().map(survey))).await
 }

@@ -1,5 +1,6 @@
 //! The HTTP front: connections, routes, and the checks that come before a token is looked at.
 
+mod keys;
 mod listener;
 mod mcp;
 mod origin;
@@ -11,6 +12,7 @@ use std::sync::Arc;
 use http::{Method, Request, StatusCode};
 use net::Incoming;
 
+pub use self::keys::publishing_keys;
 pub(crate) use self::listener::accept;
 pub use self::listener::tls_acceptor;
 use crate::reply::Reply;
@@ -18,7 +20,6 @@ use crate::run::Shared;
 use crate::{Pages, Response};
 
 const METADATA: &str = "/.well-known/oauth-protected-resource";
-const KEYS: &str = "/.well-known/jwks.json";
 
 /// One connection.
 struct Peer {
@@ -47,10 +48,7 @@ async fn route(peer: &Peer, request: Request<Incoming>) -> Response {
         ("/readyz", _) if readable => {
             response::text(StatusCode::SERVICE_UNAVAILABLE, "the store cannot be written\n")
         }
-        (KEYS, _) if readable => match upstream::published_keys(&shared.key, crate::now()) {
-            Ok(keys) => origin::public(response::of(Reply::ok(keys))),
-            Err(error) => response::text(StatusCode::INTERNAL_SERVER_ERROR, &error.to_string()),
-        },
+        (keys::PATH, _) if readable => keys::published(&shared.key),
         (_, Some(endpoint)) => origin::public(match readable {
             true => response::of(Reply::ok(state.verifier.metadata(endpoint))),
             false => origin::preflight(request.headers()),
