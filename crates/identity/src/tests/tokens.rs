@@ -220,7 +220,7 @@ async fn local_tokens() {
     assert_eq!(verdict(&verifier, &foreign, NOW).await, "bad_token");
     let own = Signer::Ed(Ed25519KeyPair::from_seed_unchecked(&SEED).unwrap());
     for (typ, expected) in [("at+jwt", "ok"), ("JWT", "bad_token")] {
-        let header = json!({"typ": typ, "kid": local().key_id});
+        let header = json!({"typ": typ, "kid": local().signer.key_id});
         let token = own.sign(header, claims(json!({"iss": GATEWAY})));
         assert_eq!(verdict(&verifier, &token, NOW).await, expected);
     }
