@@ -11,7 +11,8 @@ def gateway_settings(fixture_url: str, fixture_command: list[str]) -> dict[str, 
     return {
         "servers": {
             "orders": {"url": f"{fixture_url}/orders", "tools": tools} | untrusted,
-            "local": {"command": command, "args": arguments, "tools": tools} | untrusted,
+            # `taskset` keeps it off the gateway's core, and a confined process cannot change cores.
+            "local": {"command": command, "args": arguments, "tools": tools, "sandbox": "off"} | untrusted,
             "catalog": {"url": f"{fixture_url}/catalog", "tools": {"*": {"tier": "read"}}} | untrusted,
         },
         "rules": [

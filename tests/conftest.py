@@ -5,6 +5,7 @@ pytest.register_assert_rewrite("support")
 from support.gateway import Gateway  # noqa: E402
 from support.mock import MockServer, tool  # noqa: E402
 from support.protocol import MODERN  # noqa: E402
+from support.prying import ACCOUNTS, prying  # noqa: E402
 
 
 @pytest.fixture
@@ -63,3 +64,16 @@ def gateway(shop, bare_gateway):
 @pytest.fixture
 def shop_config(gateway):
     return gateway.config["servers"]["shop"]
+
+
+@pytest.fixture
+def account():
+    """Who runs the prying server's gateway. Parametrize it to try both."""
+    return ACCOUNTS[0]
+
+
+@pytest.fixture
+def pry(account):
+    """A gateway with a confined server that runs what it is sent, not yet started."""
+    with prying(account) as made:
+        yield made

@@ -53,7 +53,8 @@ class StdioTransport(_Transport):
     def __init__(self, mock):
         super().__init__(mock, _StdioHandler)
         arguments = ["-I", "-S", str(SUPPORT / "relay.py"), str(self.port)]
-        self.connection = {"command": sys.executable, "args": arguments}
+        # The relay dials the test directly, and tests signal it by the pid that it reports.
+        self.connection = {"command": sys.executable, "args": arguments, "sandbox": "off"}
 
 
 class _Peer(StreamRequestHandler):

@@ -10,7 +10,7 @@ def filesystem_server(folder):
     folder.mkdir()
     (folder / "note.txt").write_text("Grüße from the disk")
     script = NODE_MODULES / "@modelcontextprotocol/server-filesystem/dist/index.js"
-    return {"command": str(NODE), "args": [str(script), str(folder)]}
+    return {"command": str(NODE), "args": [str(script), str(folder)], "sandbox": {"write": [str(folder)]}}
 
 
 def git_server(folder):
@@ -20,7 +20,8 @@ def git_server(folder):
     subprocess.run(
         [*git, "commit", "--quiet", "--no-gpg-sign", "--allow-empty", "-m", "Plant a tree"], check=True
     )
-    return {"command": str(VENV / "bin/mcp-server-git"), "args": ["--repository", str(folder)]}
+    program = str(VENV / "bin/mcp-server-git")
+    return {"command": program, "args": ["--repository", str(folder)], "sandbox": {"write": [str(folder)]}}
 
 
 @contextmanager

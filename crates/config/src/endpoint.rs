@@ -7,13 +7,14 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use url::Url;
 
 use crate::yaml::{Outline, Report};
-use crate::{Config, Place, Problems, Secret, Transport, address};
+use crate::{Config, Place, Problems, Sandbox, Secret, Transport, address};
 
 #[derive(Clone, PartialEq)]
 pub struct Endpoint {
     pub target: Target,
     /// Every substituted value and literal header value, for masking.
     pub secrets: Vec<String>,
+    pub sandbox: Option<Sandbox>,
     pub minted: Option<Minted>,
 }
 
@@ -85,7 +86,9 @@ impl Config {
         secrets.dedup();
         let audience = self.servers.get(server).and_then(|server| server.audience.clone());
         let minted = audience.map(|audience| Minted { issuer: self.public_url.clone(), audience });
-        Ok(Endpoint { target: target.ok_or_else(unknown)?, secrets, minted })
+        let grants = self.servers.get(server).and_then(|server| server.confinement.clone());
+        let sandbox = grants.map(|grants| Sandbox { hidden: self.own_files(), ..grants });
+        Ok(Endpoint { target: target.ok_or_else(unknown)?, secrets, sandbox, minted })
     }
 }
 

@@ -7,6 +7,7 @@
 mod address;
 mod channel;
 mod config;
+mod confinement;
 mod endpoint;
 mod files;
 mod glob;
@@ -26,6 +27,7 @@ mod yaml;
 pub use address::is_loopback;
 pub use channel::{Channel, Destination, Slack, Webhook};
 pub use config::{Audit, Config, Tls};
+pub use confinement::{Sandbox, TENANT, USER};
 pub use endpoint::{Endpoint, Minted, Target};
 pub use files::read_text;
 pub use glob::glob_matches;
@@ -39,7 +41,9 @@ pub use rule::Rule;
 pub use secret::Secret;
 pub use server::{Server, Transport};
 pub use tool::{Fact, Handle, ToolSettings};
-pub use words::{Ask, Credential, Data, Detail, Effect, Lift, Protocol, Tier, Trust, Undeclared};
+pub use words::{
+    Ask, Credential, Data, Detail, Effect, Lift, Protocol, Share, Tier, Trust, Undeclared,
+};
 pub use yaml::json_schema;
 
 #[cfg(test)]

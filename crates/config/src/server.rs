@@ -10,11 +10,12 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use crate::confinement::Written;
 use crate::endpoint::header_value;
 use crate::yaml::fields::{Timeout, pairs, section, sections, timeout};
 use crate::yaml::{Outline, Report};
 use crate::{Ask, Credential, Data, Launch, Located, Place, Protocol, Secret, ToolSettings, Trust};
-use crate::{Python, address, glob_matches};
+use crate::{Python, Sandbox, Share, address, glob_matches};
 
 const MAX_NAME: usize = 64;
 const MAX_COUNT: usize = 1_000_000;
@@ -28,13 +29,17 @@ pub struct Server {
     pub place: Place,
     #[serde(skip)]
     pub transport: Transport,
+    /// `None` unless it is a command that runs confined.
+    #[serde(skip)]
+    pub confinement: Option<Sandbox>,
     /// The team or person that answers for it.
     pub owner: Option<String>,
     /// How sensitive its results are. Default: internal.
     pub data: Data,
     /// Whether its text is free of other people's instructions. Default: untrusted.
     pub trust: Trust,
-    /// Whether its arguments reach third parties. Default: as in the lock, else true.
+    /// Whether its arguments reach third parties. Default: false if it is confined without network,
+    /// else as in the lock, else true.
     pub outbound: Option<bool>,
     /// The deadline of a call. Default: 30s.
     #[serde(deserialize_with = "timeout")]
@@ -54,6 +59,8 @@ pub struct Server {
     /// The most calls in flight. Default: 1024.
     #[schemars(range(min = 1, max = MAX_COUNT))]
     pub max_calls: usize,
+    /// With `command`: who uses the same process. Default: user.
+    pub share: Share,
     /// What it may request from the client. Default: elicitation.
     pub asks: Vec<Ask>,
     /// Further keys of the client's `_meta` to forward.
@@ -99,12 +106,8 @@ pub struct Server {
     env: Vec<(String, Secret)>,
     /// With `command`: its working folder. Default: the folder of this file.
     cwd: Option<String>,
-    /// With `command`: only `off`, since this version does not confine servers.
-    #[schemars(extend(
-        "enum" = ["off"],
-        "errorMessage" = "accepts only `off`: this version does not confine servers",
-    ))]
-    sandbox: String,
+    /// With `command`: what it may have, or `off` to run it unconfined. Default: no grants.
+    sandbox: Written,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -178,7 +181,9 @@ impl Server {
             args: Vec::new(),
             env: Vec::new(),
             cwd: None,
-            sandbox: String::new(),
+            sandbox: Written::default(),
+            confinement: None,
+            share: Share::User,
         }
     }
 
@@ -207,7 +212,7 @@ impl Server {
 
     fn settle_python(&mut self, at: &Outline, folder: &Path, report: &mut Report) {
         refuse_keys(&["headers", "credential", "audience"], "url", at, report);
-        refuse_keys(&["args", "env", "cwd", "sandbox"], "command", at, report);
+        refuse_keys(&["args", "env", "cwd", "sandbox", "share"], "command", at, report);
         if !at.has("max_connections") {
             self.max_connections = MAX_PROCESSES;
         }
@@ -225,7 +230,7 @@ impl Server {
     }
 
     fn settle_http(&mut self, at: &Outline, report: &mut Report) {
-        refuse_keys(&["args", "env", "cwd", "sandbox"], "command", at, report);
+        refuse_keys(&["args", "env", "cwd", "sandbox", "share"], "command", at, report);
         let url =
             self.url.literal().and_then(|url| url.as_deref().map(address::http_url).transpose());
         report.take(at.at("url").place, "`url`", url);
@@ -304,6 +309,23 @@ impl Server {
         let (command, args, env) =
             (take(&mut self.command), take(&mut self.args), take(&mut self.env));
         self.transport = Transport::Stdio { command, args, env, cwd };
+        self.settle_sandbox(at, folder, report);
+    }
+
+    fn settle_sandbox(&mut self, at: &Outline, folder: &Path, report: &mut Report) {
+        self.confinement = self.sandbox.settle(at.at("sandbox"), folder, report);
+        if self.confinement.as_ref().is_some_and(|grants| grants.network.is_empty()) {
+            self.outbound.get_or_insert(false);
+        }
+        let paths =
+            self.confinement.iter().flat_map(|grants| grants.read.iter().chain(&grants.write));
+        let texts = self.transport.secrets().map(Secret::as_written).chain(self.cwd.as_deref());
+        for text in texts.chain(paths.filter_map(|path| path.to_str())) {
+            if let Some(word) = self.share.excludes().iter().find(|word| text.contains(*word)) {
+                let message = format!("{word} has no one value with `share: {}`", self.share);
+                return report.add(at.key("share"), message, format!("remove `share` or {word}"));
+            }
+        }
     }
 }
 

@@ -183,7 +183,11 @@ fn refuses_bad_servers() {
         command: npx -y x => not run by a shell
         command: a, args: ["${1"] => malformed reference
         command: a, args: -y => must be a list
-        command: a, sandbox: { read: [] } => does not confine servers
+        command: a, sandbox: on => must be `off` or a map
+        command: a, sandbox: false => must be `off` or a map
+        command: a, sandbox: { memory: 512 } => must be a size
+        command: a, sandbox: { network: [a.com/b] } => no scheme or path
+        command: a, share: tenant, args: ["{user}"] => has no one value
         command: a, timeout: 30 => needs a unit
         command: a, timeout: 0s => more than zero
         command: a, timeout: 25h => at most 24h

@@ -92,3 +92,8 @@ words! {
     /// Content of a held call that a webhook can ask for.
     Detail { Summary = "summary", Arguments = "arguments", Facts = "facts" }
 }
+
+words! {
+    /// Who uses the same process of a server.
+    Share { User = "user", Tenant = "tenant", All = "all" }
+}

@@ -6,6 +6,7 @@
 mod call;
 mod client;
 mod dispatch;
+mod egress;
 mod envelope;
 mod floods;
 mod greeting;

@@ -135,7 +135,9 @@ impl Gateway {
     /// Serves until `stop`, then lets calls finish, ends every server and seals the record.
     pub async fn run(self, pages: Pages, stop: impl Future<Output = ()>) {
         let Self { shared, listener, stamps } = self;
+        let mut notices = shared.notices.subscribe();
         tokio::select! {
+            () = crate::egress::keep_recording(&shared, &mut notices) => {}
             () = crate::http::accept(listener, &shared, pages) => {}
             () = keeper::keep(&shared) => {}
             () = crate::reload::follow_files(&shared, stamps) => {}
@@ -151,6 +153,9 @@ impl Gateway {
         }
         let state = shared.state.load_full();
         join_all(state.servers.values().map(|server| server.clone().retire(Duration::ZERO))).await;
+        while let Ok(notice) = notices.try_recv() {
+            crate::egress::record(&shared, &notice);
+        }
         shared.floods.flush(&shared.store);
         shared.store.close().await;
     }

@@ -3,6 +3,7 @@
 //! [`Program::find`] says what a command needs, a [`Plan`] says what it may have, and [`spawn`]
 //! starts it. A binary that spawns must call [`enter`] first thing in `main`.
 
+mod advice;
 mod confined;
 mod plan;
 mod program;

@@ -1,10 +1,10 @@
 //! What a confined program may have.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::Destination;
+use crate::{Destination, Error};
 
 /// Every path is absolute, and is seen inside under the same name. Where paths nest, the deepest
 /// decides.
@@ -37,6 +37,26 @@ pub struct Quotas {
     pub cpu: usize,
     /// Threads count as processes.
     pub processes: u64,
+}
+
+impl Plan {
+    /// Passes an operator's grant unless it lies in a hidden folder, where the deeper path would win.
+    pub fn outside_hidden(&self, grant: PathBuf) -> Result<PathBuf, Error> {
+        let real = |path: &Path| {
+            path.ancestors().find_map(|above| {
+                Some(above.canonicalize().ok()?.join(path.strip_prefix(above).ok()?))
+            })
+        };
+        let granted = real(&grant).unwrap_or_default();
+        match self.hidden.iter().find(|own| real(own).is_some_and(|own| granted.starts_with(own))) {
+            Some(own) => Err(Error(format!(
+                "{} cannot be granted, since {} is the gateway's own; give the server another place",
+                grant.display(),
+                own.display()
+            ))),
+            None => Ok(grant),
+        }
+    }
 }
 
 impl Default for Quotas {

@@ -88,9 +88,11 @@ async fn discover(link: &Arc<Link>) -> Result<Greeting, Failure> {
 
 async fn initialize(link: &Arc<Link>) -> Result<Greeting, Failure> {
     let method = Method::Initialize.as_str();
+    let none = wire::Capabilities::default();
+    let capabilities = if link.router.crowded { &none } else { &link.owner.capabilities };
     let params = Object::new()
         .str("protocolVersion", Revision::LAST_LEGACY.as_str())
-        .raw("capabilities", &link.owner.capabilities.to_json(Revision::LAST_LEGACY))
+        .raw("capabilities", &capabilities.to_json(Revision::LAST_LEGACY))
         .raw("clientInfo", wire::implementation());
     let response = link.ask(method, params).await?;
     let result = result_of(&response, method)?;

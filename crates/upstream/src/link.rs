@@ -100,16 +100,18 @@ impl Link {
         self.is_modern() && self.transport.streamable().is_some()
     }
 
-    /// `None` if it serves everybody.
+    /// `None` if it serves more than one.
     pub fn user(&self) -> Option<Digest> {
-        (!self.is_shared()).then_some(self.owner.user)
+        (!self.is_shared() && !self.router.crowded).then_some(self.owner.user)
     }
 
     /// A legacy server is told once what its client can do, and its questions name no call. So if
-    /// it can ask any, each of a user's clients has a link of its own.
+    /// it can ask any, each of a user's clients has a link of its own. One that users share is
+    /// told that it can ask none.
     pub fn suits(&self, owner: &Owner) -> bool {
         let (own, asks) = (&self.owner, owner.capabilities.takes_questions());
         self.is_modern()
+            || self.router.crowded
             || (own.capabilities == owner.capabilities && (own.caller == owner.caller || !asks))
     }
 

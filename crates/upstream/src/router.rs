@@ -35,6 +35,8 @@ pub(crate) struct Router {
     pub doubts: AtomicU64,
     pub changed: Notify,
     pub closed: CancellationToken,
+    /// Several users share it, so a log or a question that names no call may be about anyone.
+    pub crowded: bool,
 }
 
 #[derive(Default)]
@@ -52,10 +54,10 @@ struct Route {
 }
 
 impl Router {
-    pub fn new(closed: CancellationToken) -> (Self, mpsc::Receiver<Message>) {
+    pub fn new(closed: CancellationToken, crowded: bool) -> (Self, mpsc::Receiver<Message>) {
         let (strays, receiver) = mpsc::channel(INBOX_MESSAGES);
         let (doubts, changed) = (AtomicU64::new(0), Notify::new());
-        (Self { table: Mutex::default(), strays, doubts, changed, closed }, receiver)
+        (Self { table: Mutex::default(), strays, doubts, changed, closed, crowded }, receiver)
     }
 
     pub fn open(&self, id: u64, interest: Interest) -> Result<Inbox, Failure> {
@@ -92,7 +94,7 @@ impl Router {
             let route = message.id().and_then(our_id).and_then(|id| table.routes.get(&id));
             return drop(route.map(|route| route.inbox.try_send(Ok(message))));
         }
-        if let Some(stray) = table.route(message) {
+        if let Some(stray) = table.route(message, self.crowded) {
             drop(self.strays.try_send(stray));
         }
     }
@@ -127,7 +129,7 @@ impl Router {
 
 impl Table {
     /// Gives back a request or notification that nobody took.
-    fn route(&mut self, message: Message) -> Option<Message> {
+    fn route(&mut self, message: Message, crowded: bool) -> Option<Message> {
         let named = match message.method().as_deref() {
             Some(notice::PROGRESS) => message.param(meta::PROGRESS_TOKEN),
             Some(notice::CANCELLED) => return None,
@@ -142,7 +144,7 @@ impl Table {
             self.routes.values().filter(watches).for_each(|r| drop(r.offer(message.clone())));
             return None;
         }
-        if message.is("ping") {
+        if message.is("ping") || crowded {
             return Some(message);
         }
         // Logs and legacy questions name no parent call. They go to the latest of the calls that

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use config::{Ask, Endpoint, Target};
+use config::{Ask, Endpoint, Share, Target};
 use inspect::Secrets;
 use parking_lot::Mutex;
 use policy::{Caller, Item};
@@ -21,7 +21,7 @@ use crate::link::Link;
 use crate::minted::{Bearer, Minter};
 use crate::router::Router;
 use crate::transport::Transport;
-use crate::{Failure, Fingerprints, Offer};
+use crate::{Connections, Failure, Fingerprints, Offer};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
 const RETRY_PATIENCE: Duration = Duration::from_millis(200);
@@ -31,7 +31,7 @@ const MAX_BACKOFF: Duration = Duration::from_secs(30);
 pub struct Server {
     pub name: Arc<str>,
     pub(crate) settings: config::Server,
-    endpoint: Endpoint,
+    pub(crate) endpoint: Endpoint,
     minter: Option<Arc<Minter>>,
     /// What its `asks` let it request of clients.
     askable: Capabilities,
@@ -39,14 +39,15 @@ pub struct Server {
     /// Held for a whole start, so that there is one at a time.
     starting: tokio::sync::Mutex<()>,
     calls: Arc<Semaphore>,
-    notices: broadcast::Sender<Arc<Notice>>,
+    pub(crate) notices: broadcast::Sender<Arc<Notice>>,
     stopped: CancellationToken,
-    tasks: TaskTracker,
+    pub(crate) tasks: TaskTracker,
 }
 
 #[derive(Default)]
 struct Pool {
-    /// By user; the shared link is under `None`.
+    share: Share,
+    /// By [`Owner::group`]; a stateless link is under `None`.
     links: HashMap<Option<Digest>, Vec<Arc<Link>>>,
     /// How the last start succeeded.
     opening: Option<Opening>,
@@ -64,7 +65,7 @@ struct Outage {
     retry_at: Instant,
 }
 
-/// Whom a link is for. Users never share a process or a session.
+/// Whom a link is for. Users share no session, and a process only by `share`.
 #[derive(Clone)]
 pub struct Owner {
     pub user: Digest,
@@ -109,6 +110,8 @@ pub enum Change {
     Resources,
     /// A log message or the end of a URL elicitation, outside any call.
     Said(Message),
+    /// A confined process used its proxy.
+    Connected(Connections),
 }
 
 impl Server {
@@ -132,7 +135,7 @@ impl Server {
             settings: settings.clone(),
             endpoint,
             minter: minter.map(Arc::new),
-            pool: Mutex::default(),
+            pool: Mutex::new(Pool { share: settings.share, ..Pool::default() }),
             starting: tokio::sync::Mutex::default(),
             notices,
             stopped: CancellationToken::new(),
@@ -160,7 +163,7 @@ impl Server {
     pub fn is_same(&self, settings: &config::Server, endpoint: &Endpoint) -> bool {
         let connection = |s: &config::Server| {
             let limits = (s.idle, s.start_timeout, s.max_calls, s.max_connections);
-            (limits, s.asks.clone(), s.experimental.clone(), s.protocol)
+            (limits, s.asks.clone(), s.experimental.clone(), s.protocol, s.share)
         };
         self.endpoint == *endpoint && connection(&self.settings) == connection(settings)
     }
@@ -277,7 +280,9 @@ impl Server {
         if let Some(lease) = self.lease_running(&owner) {
             return Ok(lease);
         }
-        self.pool.lock().make_room(owner.user, self.settings.max_connections)?;
+        self.pool
+            .lock()
+            .make_room(owner.group(self.settings.share), self.settings.max_connections)?;
         self.pool.lock().starting_since = Some(Instant::now());
         let started = self.start(&owner).await;
         self.pool.lock().starting_since = None;
@@ -300,7 +305,8 @@ impl Server {
                 version: offer.version.clone(),
                 ..Health::default()
             };
-            pool.links.entry(link.user()).or_default().push(link.clone());
+            let group = (!link.is_shared()).then(|| link.owner.group(self.settings.share));
+            pool.links.entry(group).or_default().push(link.clone());
         }
         self.announce(&link, Change::Definitions(lease.offered()));
         tokio::spawn(
@@ -358,12 +364,12 @@ impl Server {
     ) -> Result<(Arc<Link>, Offer), Failure> {
         let closed = self.stopped.child_token();
         let unless_opened = closed.clone().drop_guard();
-        let (router, strays) = Router::new(closed);
+        let (router, strays) = Router::new(closed, self.settings.share != Share::User);
         let router = Arc::new(router);
         let bearer = self.minter.clone().map(|minter| Bearer { minter, user: owner.who.clone() });
         let transport = match opening {
             Opening::Sse => Transport::open_sse(&self.endpoint.target, bearer, &router).await?,
-            _ => Transport::open(&self.endpoint.target, bearer, &router, &self.tasks)?,
+            _ => Transport::open(self, owner, bearer, &router).await?,
         };
         let everything = self.passable(&Capabilities::everything());
         let link = Arc::new(Link::new(transport, router, owner.clone(), everything));
@@ -423,17 +429,21 @@ impl Pool {
 
     fn find(&self, owner: &Owner) -> Option<&Arc<Link>> {
         let fits = |link: &&Arc<Link>| !link.is_closed() && link.suits(owner);
-        [None, Some(owner.user)].iter().filter_map(|key| self.links.get(key)).flatten().find(fits)
+        [None, Some(owner.group(self.share))]
+            .iter()
+            .filter_map(|key| self.links.get(key))
+            .flatten()
+            .find(fits)
     }
 
     /// Admits a start, closing the longest-idle link if the pool is full.
-    fn make_room(&self, user: Digest, max_connections: usize) -> Result<(), Failure> {
+    fn make_room(&self, group: Digest, max_connections: usize) -> Result<(), Failure> {
         if let Some(outage) = self.outage.as_ref().filter(|o| o.retry_at > Instant::now()) {
             return Err(Failure::Unreachable(outage.cause.clone()));
         }
         // A client chooses its capabilities, and must not fill the pool by varying them.
         let own =
-            self.links.get(&Some(user)).into_iter().flatten().filter(|link| !link.is_closed());
+            self.links.get(&Some(group)).into_iter().flatten().filter(|link| !link.is_closed());
         if own.clone().count() >= (max_connections / 2).clamp(1, LINKS_PER_USER) {
             close_oldest_idle(own)
         } else if self.links().count() >= max_connections {

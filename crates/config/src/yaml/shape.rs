@@ -139,6 +139,9 @@ fn mismatch(node: &Outline, schema: &Value) -> Option<String> {
     match text.filter(|_| allows("string")) {
         Some(text) if schema["format"] == Timeout::FORMAT => Timeout::parse(text).err(),
         Some(text) if schema["format"] == Period::FORMAT => Period::parse(text).err(),
+        Some(text) if schema["pattern"] == "^off$" => {
+            (text != "off").then(|| "must be `off`".into())
+        }
         Some(text) if schema["format"] == "socket-address" => (text.parse::<SocketAddr>().err())
             .map(|_| "must be an IP address and a port, as in 127.0.0.1:8750".into()),
         Some(text) => (text.trim().is_empty() && !is_secret(schema))

@@ -16,6 +16,7 @@ use rustix::process::{getgid, getuid, pidfd_open, set_dumpable_behavior, wait};
 use super::layout::Layout;
 use super::root::Root;
 use super::{Explain, Order, control, kernel_version, quotas, refused, restrict, sys};
+use crate::advice::ENDED;
 use crate::proxy::{ADDRESS, NODE_PRELOAD};
 use crate::{Error, Quotas};
 
@@ -33,7 +34,7 @@ pub(super) fn run() -> u8 {
             wait(WaitOptions::empty()).ok().flatten().map_or(FAILED, |(_, status)| code_of(status))
         }
         Ok(Role::Init(running)) => running.watch(&socket).unwrap_or_else(|error| {
-            drop(writeln!(io::stderr(), "\nthe sandbox ended it: {error}"));
+            drop(writeln!(io::stderr(), "\n{ENDED}{error}"));
             FAILED
         }),
         Err(Error(cause)) => {

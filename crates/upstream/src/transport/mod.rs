@@ -1,7 +1,7 @@
 //! Getting a message to a server.
 
 mod http;
-mod process;
+pub(crate) mod process;
 mod stdio;
 
 use std::sync::Arc;
@@ -12,13 +12,12 @@ use futures_util::stream::BoxStream;
 use policy::Caller;
 use store::Permit;
 use tokio::sync::mpsc;
-use tokio_util::task::TaskTracker;
 use wire::{Message, Revision};
 
 pub(crate) use self::http::Http;
-use crate::Failure;
 use crate::minted::Bearer;
 use crate::router::Router;
+use crate::{Failure, Owner, Server};
 
 /// What came back on a request's own HTTP response. Nothing is sent until it is polled.
 pub(crate) type Delivery = BoxStream<'static, Result<Message, Failure>>;
@@ -43,19 +42,20 @@ pub(crate) struct Outgoing<'a> {
 }
 
 impl Transport {
-    pub fn open(
-        target: &Target,
+    pub async fn open(
+        server: &Arc<Server>,
+        owner: &Owner,
         bearer: Option<Bearer>,
         router: &Arc<Router>,
-        processes: &TaskTracker,
     ) -> Result<Self, Failure> {
-        match target {
+        match &server.endpoint.target {
             Target::Http { url, headers } => {
                 Ok(Self::Streamable(Http::new(url, headers, bearer)?.into()))
             }
             Target::Stdio { command, args, env, cwd } => {
-                let child = process::spawn(command, args, env, cwd)?;
-                Ok(Self::Stdio(stdio::attach(child, router.clone(), processes)))
+                let child =
+                    server.start_process((command, args, env, cwd), owner, &router.closed).await?;
+                Ok(Self::Stdio(stdio::attach(child, router.clone(), &server.tasks)))
             }
         }
     }

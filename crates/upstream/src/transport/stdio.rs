@@ -13,7 +13,7 @@ use wire::json::on_one_line;
 use wire::message::salvage_id;
 use wire::{MAX_MESSAGE_BYTES, Message};
 
-use super::process::Process;
+use super::process::{Adviser, Process};
 use crate::Failure;
 use crate::failure::too_large;
 use crate::router::Router;
@@ -33,7 +33,8 @@ pub(super) fn attach(
     processes: &TaskTracker,
 ) -> mpsc::Sender<String> {
     let (sender, lines) = mpsc::channel(QUEUED_LINES);
-    let child = &mut process.child;
+    let adviser = process.adviser();
+    let child = process.child();
     let (Some(stdin), Some(stdout), Some(stderr)) =
         (child.stdin.take(), child.stdout.take(), child.stderr.take())
     else {
@@ -41,12 +42,12 @@ pub(super) fn attach(
     };
     let tail = Arc::new(Mutex::new(Vec::new()));
     let writer = tokio::spawn(write_lines(stdin, lines));
-    let mut reader = tokio::spawn(read_lines(stdout, router.clone()));
-    let mut errors = tokio::spawn(keep_tail(stderr, tail.clone()));
+    let mut reader = tokio::spawn(read_lines(stdout, router.clone(), adviser.clone()));
+    let mut errors = tokio::spawn(keep_tail(stderr, tail.clone(), adviser));
     processes.spawn(async move {
         tokio::select! {
             _ = &mut reader => {}
-            _ = process.child.wait() => drop(timeout(LAST_WORDS, &mut reader).await),
+            _ = process.child().wait() => drop(timeout(LAST_WORDS, &mut reader).await),
             () = router.closed.cancelled() => {}
         }
         writer.abort();
@@ -88,7 +89,11 @@ async fn write_lines(mut stdin: ChildStdin, mut lines: mpsc::Receiver<String>) {
     }
 }
 
-async fn read_lines(stdout: ChildStdout, router: Arc<Router>) -> std::io::Result<()> {
+async fn read_lines(
+    stdout: ChildStdout,
+    router: Arc<Router>,
+    adviser: Option<Arc<Adviser>>,
+) -> std::io::Result<()> {
     let mut stdout = BufReader::with_capacity(READ_BYTES, stdout);
     loop {
         let mut line = Vec::new();
@@ -97,6 +102,9 @@ async fn read_lines(stdout: ChildStdout, router: Arc<Router>) -> std::io::Result
             return Ok(());
         }
         if line.trim_ascii_end().len() <= MAX_MESSAGE_BYTES {
+            if let Some(adviser) = &adviser {
+                adviser.hear_reply(&line);
+            }
             deliver(line, &router);
             // Reading from the buffer never yields, and inboxes must get their turn to drain.
             tokio::task::coop::consume_budget().await;
@@ -114,9 +122,16 @@ async fn read_lines(stdout: ChildStdout, router: Arc<Router>) -> std::io::Result
 }
 
 /// A full pipe would block the server, so this is read even though only its end is kept.
-async fn keep_tail(mut stderr: ChildStderr, tail: Arc<Mutex<Vec<u8>>>) {
+async fn keep_tail(
+    mut stderr: ChildStderr,
+    tail: Arc<Mutex<Vec<u8>>>,
+    adviser: Option<Arc<Adviser>>,
+) {
     let mut chunk = Vec::with_capacity(STDERR_TAIL_BYTES);
     while stderr.read_buf(&mut chunk).await.is_ok_and(|read| read > 0) {
+        if let Some(adviser) = &adviser {
+            chunk.split(|byte| *byte == b'\n').for_each(|line| adviser.hear(line));
+        }
         let mut tail = tail.lock();
         tail.append(&mut chunk);
         // Whole lines only: half a credential could not be recognized and masked.
