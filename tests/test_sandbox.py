@@ -36,7 +36,13 @@ def test_it_has_only_the_granted_files(pry):
     out, hooks = pry.folder("out"), pry.folder("out/.git/hooks")
     pry.start(read=[note.parent, hooks], write=[out])
     assert pry.value(f"open('{note}').read()") == "granted"
-    for path in [secret, note.parent / "link", pry.gateway.config_file, "/etc/shadow", f"/proc/1/root{secret}"]:
+    for path in [
+        secret,
+        note.parent / "link",
+        pry.gateway.config_file,
+        "/etc/shadow",
+        f"/proc/1/root{secret}",
+    ]:
         assert pry.error(f"open('{path}').read()").startswith(("FileNotFound", "Permission"))
     for path in [note, hooks / "pre-commit", "/usr/bin/new", "/etc/passwd", "/new"]:
         assert "Read-only" in pry.error(f"open('{path}', 'w')")
@@ -74,7 +80,9 @@ def test_it_has_no_privilege_and_no_view_of_the_gateway(pry):
         assert pry.value(f"os.readlink('/proc/self/ns/{kind}')") != os.readlink(f"/proc/self/ns/{kind}")
 
 
-@pytest.mark.parametrize("wrapper", [(), (sys.executable, "-c", WITHOUT_LANDLOCK)], ids=["landlock", "without"])
+@pytest.mark.parametrize(
+    "wrapper", [(), (sys.executable, "-c", WITHOUT_LANDLOCK)], ids=["landlock", "without"]
+)
 @pytest.mark.parametrize("confined", [True, False])
 def test_it_reaches_no_socket_of_the_host(pry, wrapper, confined):
     folder, abstract = pry.folder("granted"), f"\0countersign-{uuid.uuid4()}"

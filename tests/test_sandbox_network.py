@@ -29,7 +29,9 @@ def site():
 
 
 def get(url, headers=None):
-    return f"import urllib.request as u\nu.urlopen(u.Request('{url}', headers={headers or {}})).read().decode()"
+    return (
+        f"import urllib.request as u\nu.urlopen(u.Request('{url}', headers={headers or {}})).read().decode()"
+    )
 
 
 def tunnel(host, port):
@@ -43,7 +45,7 @@ def tunnel(host, port):
 
 
 def egress(gateway):
-    records = gateway.records(event="egress")
+    records = gateway.records(kind="egress")
     return {(record["destination"], record["verdict"]) for record in records}
 
 
@@ -102,9 +104,9 @@ def test_a_flood_is_counted_and_does_not_hide_what_was_allowed(pry, site):
     """)
     assert pry.value(tunnel("127.0.0.1", site.port)) == "hello"
     pry.gateway.stop()
-    denied = pry.gateway.records(event="egress", verdict="denied")
+    denied = pry.gateway.records(kind="egress", verdict="denied")
     assert sum(record["count"] for record in denied) == 500 and len(denied) < 200
-    [allowed] = pry.gateway.records(event="egress", verdict="allowed")
+    [allowed] = pry.gateway.records(kind="egress", verdict="allowed")
     assert (allowed["server"], allowed["destination"]) == ("pry", f"127.0.0.1:{site.port}")
     assert allowed["caller"]["subject"]
 

@@ -106,7 +106,9 @@ def test_a_file_replaced_beside_the_configuration_restarts_the_server(pry):
     eventually(lambda: pry.call("open('note').read()").text == '"new"')
 
 
-@pytest.mark.parametrize("share, counts", [("user", [1, 1, 1, 2]), ("tenant", [1, 2, 1, 3]), ("all", [1, 2, 3, 4])])
+@pytest.mark.parametrize(
+    "share, counts", [("user", [1, 1, 1, 2]), ("tenant", [1, 2, 1, 3]), ("all", [1, 2, 3, 4])]
+)
 def test_who_shares_a_process(pry, share, counts):
     pry.server["share"] = share
     pry.start()
