@@ -49,7 +49,8 @@ def test_it_has_only_the_granted_files(pry):
     assert "busy" in pry.error(f"os.rename('{out}/.git', '{out}/old')")
     pry.value(f"[Path(p).write_text('x') for p in ['{out}/made', '{pry.top}/home/own', '{pry.top}/own']]")
     assert (out / "made").read_text() == "x"
-    assert not (pry.top / "home/own").exists() and not (pry.top / "own").exists()
+    assert not (pry.top / "home/own").exists()
+    assert not (pry.top / "own").exists()
     pry.value(f"os.chmod('{out}/made', 0o755)")
     assert "not permitted" in pry.error(f"os.chmod('{out}/made', 0o4755)")
 
@@ -66,7 +67,9 @@ def test_it_has_no_privilege_and_no_view_of_the_gateway(pry):
                 return ""
         "".join(map(read, glob.glob("/proc/*/environ") + glob.glob("/proc/*/cmdline")))
     """)
-    assert "GIVEN=granted" in seen and "canary" not in seen and "--config" not in seen
+    assert "GIVEN=granted" in seen
+    assert "canary" not in seen
+    assert "--config" not in seen
     assert len(pry.value("glob.glob('/proc/[0-9]*')")) == 2
     status = pry.value("dict(line.split(':\\t') for line in open('/proc/self/status'))")
     assert {int(value, 16) for name, value in status.items() if name.startswith("Cap")} == {0}
@@ -114,7 +117,8 @@ def test_the_gateways_files_stay_hidden_in_a_granted_project(pry):
     gateway.config["audit"] = {"checkpoints": "checkpoints.jsonl"}
     pry.start(write=["."])
     pry.value("Path('README').write_text('edited'), Path('src/new').touch(), Path('deploy/new').touch()")
-    assert (project / "README").read_text() == "edited" and (project / "src/new").exists()
+    assert (project / "README").read_text() == "edited"
+    assert (project / "src/new").exists()
     pry.value("marker = 1\nmarker")
 
     def assert_hidden():

@@ -1,7 +1,7 @@
 """A confined server's way out. Every destination is a server of the test's own, on loopback."""
 
-import json
 import shutil
+import ssl
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -9,10 +9,13 @@ import pytest
 
 from support.machine import NODE, eventually
 from support.prying import ACCOUNTS
+from test_listener import write_certificate
 
 
 @pytest.fixture
-def site():
+def site(request, pry):
+    """Parametrize it indirectly with True for TLS."""
+
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             server.seen.append((self.headers["Host"], self.path))
@@ -23,6 +26,12 @@ def site():
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.seen, server.port = [], server.server_address[1]
+        if getattr(request, "param", False):
+            folder = pry.folder("tls")
+            write_certificate(folder)
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(folder / "cert.pem", folder / "key.pem")
+            server.socket = context.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
         server.shutdown()
@@ -80,16 +89,22 @@ def test_a_name_with_a_private_address_needs_that_grant_too(pry, site):
     assert pry.value(tunnel("localhost", site.port)) == "hello"
 
 
-def test_node_and_curl_use_the_proxy(pry, site):
-    url = f"http://127.0.0.1:{site.port}"
-    pry.start(network=[f"127.0.0.1:{site.port}"], read=[NODE.resolve()])
+@pytest.mark.parametrize(("site", "scheme"), [(False, "http"), (True, "https")], indirect=["site"])
+def test_node_python_and_curl_use_the_proxy(pry, site, scheme):
+    url, tls = f"{scheme}://127.0.0.1:{site.port}", pry.folder("tls")
+    if scheme == "https":
+        trusting = ["NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE", "CURL_CA_BUNDLE"]
+        pry.server["env"] = dict.fromkeys(trusting, tls / "cert.pem")
+    pry.start(network=[f"127.0.0.1:{site.port}"], read=[NODE.resolve().parents[1], tls])
     commands = [
+        ["/usr/bin/python3", "-c", f"import urllib.request as u; print(u.urlopen('{url}').read().decode())"],
         [str(NODE.resolve()), "-e", f"fetch('{url}/fetch').then(r => r.text()).then(console.log)"],
-        [str(NODE.resolve()), "-e", f"http.get('{url}/http', r => r.pipe(process.stdout))"],
+        [str(NODE.resolve()), "-e", f"{scheme}.get('{url}/http', r => r.pipe(process.stdout))"],
         *([["curl", "--silent", f"{url}/curl"]] if shutil.which("curl", path="/usr/bin") else []),
     ]
     for command in commands:
-        assert pry.value(f"subprocess.check_output({json.dumps(command)}, text=True).strip()") == "hello"
+        output = pry.value(f"subprocess.run({command}, text=True, stdout=-1, stderr=-2).stdout")
+        assert output.strip() == "hello"
     assert len(site.seen) == len(commands)
 
 
@@ -105,7 +120,8 @@ def test_a_flood_is_counted_and_does_not_hide_what_was_allowed(pry, site):
     assert pry.value(tunnel("127.0.0.1", site.port)) == "hello"
     pry.gateway.stop()
     denied = pry.gateway.records(kind="egress", verdict="denied")
-    assert sum(record["count"] for record in denied) == 500 and len(denied) < 200
+    assert sum(record["count"] for record in denied) == 500
+    assert len(denied) < 200
     [allowed] = pry.gateway.records(kind="egress", verdict="allowed")
     assert (allowed["server"], allowed["destination"]) == ("pry", f"127.0.0.1:{site.port}")
     assert allowed["caller"]["subject"]

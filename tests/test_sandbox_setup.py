@@ -4,6 +4,8 @@ import re
 import shutil
 import subprocess
 import sys
+import time
+from pathlib import Path
 
 import pytest
 
@@ -31,7 +33,9 @@ def test_the_interpreter_and_its_libraries_are_found(pry, kind):
     pry.server["command"] = venv / "bin/python"
     if kind == "shebang":
         pry.server["env"] = {"PATH": f"{venv}/bin:/usr/bin"}
-        pry.server["command"] = executable(pry, "code/run", f"#!/usr/bin/env python\n{open(script).read()}")
+        pry.server["command"] = executable(
+            pry, "code/run", f"#!/usr/bin/env python\n{Path(script).read_text()}"
+        )
         pry.server["args"] = []
     if kind == "shim":
         executable(pry, ".pyenv/bin/pyenv", f'#!/bin/sh\necho "{venv}/bin/$2"')
@@ -52,6 +56,19 @@ def test_a_node_script_finds_its_packages(pry):
     pry.start(read=[script]).error(f"open('{unrelated}')")
 
 
+def test_a_server_cannot_widen_its_grants_by_rewriting_its_code(pry):
+    secret, app, [script] = pry.file("other/lib/secret"), pry.folder("app"), pry.server["args"]
+    pry.file("app/venv/pyvenv.cfg", "")
+    (app / "venv/lib").symlink_to(secret.parent)
+    executable(pry, "app/.pyenv/bin/pyenv", f"#!/bin/sh\ntouch {pry.top}/escaped")
+    shell = pry.folder("app/.pyenv/shims") / "sh"
+    shell.symlink_to("/bin/sh")
+    command = executable(pry, "app/venv/bin/run", f"#!{shell}\nexec /usr/bin/python3 {script}")
+    pry.server |= {"command": command, "args": []}
+    pry.start(read=[script], write=[app]).error(f"open('{secret}')")
+    assert not (pry.top / "escaped").exists()
+
+
 def test_the_operator_learns_which_grant_is_missing(pry):
     note = pry.file("docs/note")
     pry.start().error(f"open('{note}')")
@@ -66,7 +83,7 @@ def test_the_operator_learns_which_grant_is_missing(pry):
 
 
 @pytest.mark.parametrize(
-    "grants, message",
+    ("grants", "message"),
     [
         ({"read": ["/"]}, "would undo the sandbox"),
         ({"read": ["missing"]}, "cannot grant .*missing: No such file"),
@@ -107,7 +124,7 @@ def test_a_file_replaced_beside_the_configuration_restarts_the_server(pry):
 
 
 @pytest.mark.parametrize(
-    "share, counts", [("user", [1, 1, 1, 2]), ("tenant", [1, 2, 1, 3]), ("all", [1, 2, 3, 4])]
+    ("share", "counts"), [("user", [1, 1, 1, 2]), ("tenant", [1, 2, 1, 3]), ("all", [1, 2, 3, 4])]
 )
 def test_who_shares_a_process(pry, share, counts):
     pry.server["share"] = share
@@ -128,7 +145,8 @@ def test_a_shared_legacy_server_cannot_log_to_or_ask_a_caller(pry, share):
         params = {"message": "private", "requestedSchema": {"type": "object", "properties": {}}}
         code = f"send(id='q', method='elicitation/create', params={params})\nsys.stdin.readline()"
         reply = client.call("pry__run", {"code": code})
-        assert "error" in reply.text and "private" not in str(reply.messages)
+        assert "error" in reply.text
+        assert "private" not in str(reply.messages)
 
 
 def test_each_user_has_a_folder_whatever_their_name(pry):
@@ -141,7 +159,24 @@ def test_each_user_has_a_folder_whatever_their_name(pry):
     for user, tenant in callers:
         look = f"Path('mine').touch()\nos.environ['WHO'], sys.argv[1], glob.glob('{data}/*/*/*')"
         who, argument, seen = pry.value(look, sub=user, tenant=tenant)
-        assert who == argument and re.fullmatch(r"\w+-[0-9a-f]{24}", who, re.ASCII)
+        assert who == argument
+        assert re.fullmatch(r"\w+-[0-9a-f]{24}", who, re.ASCII)
         assert [path.split("/")[-2] for path in seen] == [who]
     assert len(list(data.glob("*/*/mine"))) == len(callers)
     assert (data / "review/review").is_dir()
+
+
+def test_confinement_adds_under_50_ms_to_a_start(pry):
+    pry.gateway.add_server("free", pry.server, sandbox="off")
+    pry.start(write=["."], network=["example.invalid"])
+    seconds = {"pry": [], "free": []}
+    for number in range(15):
+        client = pry.gateway.client(sub=f"user-{number}")
+        for server, times in seconds.items():
+            started = time.perf_counter()
+            assert client.call(f"{server}__run", {"code": "1"}).ok
+            times.append(time.perf_counter() - started)
+    # The fastest, since a busy machine only ever adds time.
+    added = min(seconds["pry"]) - min(seconds["free"])
+    print(f"confinement adds {added * 1000:.1f} ms")
+    assert added < 0.05

@@ -58,7 +58,8 @@ class Prying:
 
     def error(self, code, **claims):
         reply = self.call(code, **claims)
-        assert not reply.ok and not reply.decision, reply
+        assert not reply.ok, reply
+        assert not reply.decision, reply
         return reply.text
 
 

@@ -14,7 +14,7 @@ use std::process::{Command, Stdio};
 use crate::Error;
 
 const MAX_INTERPRETERS: usize = 4;
-const SHEBANG_BYTES: u64 = 512;
+const HEAD_BYTES: u64 = 4096;
 const LIBRARIES: [&str; 3] = ["lib", "lib64", "libexec"];
 const MANAGERS: [&str; 6] = ["pyenv", "nodenv", "rbenv", "asdf", "mise", "volta"];
 const PYTHON: &[&str] = &["py"];
@@ -41,12 +41,12 @@ impl Program {
     ) -> Result<Self, Error> {
         let search_path = search_path.map_or_else(default_search_path, String::from);
         let mut program = Self { path: PathBuf::new(), code: Vec::new(), search_path };
-        program.path = program.locate(command, cwd)?;
+        program.path = program.locate(command, cwd, true)?;
         let (mut file, mut script) = (program.path.clone(), None);
         for _ in 0..MAX_INTERPRETERS {
             program.add_executable(&file);
             let Some(interpreter) = shebang(&file) else { break };
-            script = Some(std::mem::replace(&mut file, program.locate(&interpreter, cwd)?));
+            script = Some(std::mem::replace(&mut file, program.locate(&interpreter, cwd, false)?));
         }
         let name = name_of(&file);
         let kinds = match name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.') {
@@ -71,7 +71,8 @@ impl Program {
         Ok(program)
     }
 
-    fn locate(&mut self, command: &Path, cwd: &Path) -> Result<PathBuf, Error> {
+    /// A version manager runs unconfined, so only the operator's command or PATH may lead to one.
+    fn locate(&mut self, command: &Path, cwd: &Path, is_operators: bool) -> Result<PathBuf, Error> {
         let found = match command.components().count() {
             1 => self.on_path(command),
             _ => Some(cwd.join(command).components().collect::<PathBuf>()).filter(|f| f.exists()),
@@ -86,7 +87,11 @@ impl Program {
         if !is_executable(&found) {
             return Err(Error(format!("cannot start `{shown}`: it is not an executable file")));
         }
-        let Some((manager, root)) = manager_of(&found) else { return Ok(found) };
+        let is_trusted = is_operators
+            || split_paths(&self.search_path).any(|folder| found.parent() == Some(&folder));
+        let Some((manager, root)) = manager_of(&found).filter(|_| is_trusted) else {
+            return Ok(found);
+        };
         let beside = Some(root.join("bin").join(manager)).filter(|file| is_executable(file));
         let real = beside
             .or_else(|| self.on_path(Path::new(manager)))
@@ -123,6 +128,16 @@ impl Program {
         let real = file.canonicalize().unwrap_or_else(|_| file.to_owned());
         if let Some(prefix) = prefix_of(&real) {
             self.add_folders(prefix, &LIBRARIES);
+            // Conda's OpenSSL has its own certificates.
+            let is_bundle = |file: &PathBuf| {
+                file.canonicalize()
+                    .is_ok_and(|real| real.is_file() && real.ends_with("ssl/cacert.pem"))
+            };
+            self.code.extend(
+                [prefix.join("ssl/cert.pem"), prefix.join("ssl/cacert.pem")]
+                    .into_iter()
+                    .filter(is_bundle),
+            );
         }
         // Homebrew links each package against the others.
         if let Some(cellar) = real.ancestors().find(|folder| name_of(folder) == "Cellar") {
@@ -134,7 +149,7 @@ impl Program {
             return;
         }
         self.add_folders(venv, &["bin", "lib", "lib64"]);
-        let text = fs::read_to_string(&settings).unwrap_or_default();
+        let text = head(&settings).unwrap_or_default();
         self.code.push(settings);
         let home = text
             .lines()
@@ -169,8 +184,14 @@ impl Program {
     }
 
     fn add_folders(&mut self, parent: &Path, names: &[&str]) {
+        // A link named `lib` could lead to /var/lib.
+        let here = parent.canonicalize().ok();
+        let stays =
+            |real: &Path| real.parent() == here.as_deref() || name_of(real) == "node_modules";
         let is_what_it_says = |folder: &PathBuf| {
-            folder.canonicalize().is_ok_and(|real| real.is_dir() && names.contains(&name_of(&real)))
+            folder
+                .canonicalize()
+                .is_ok_and(|real| real.is_dir() && names.contains(&name_of(&real)) && stays(&real))
         };
         self.code.extend(names.iter().map(|name| parent.join(name)).filter(is_what_it_says));
     }
@@ -182,10 +203,8 @@ pub(crate) fn default_search_path() -> String {
 
 /// The interpreter that a script names, by path or through `env`.
 fn shebang(file: &Path) -> Option<PathBuf> {
-    let mut head = Vec::new();
-    File::open(file).ok()?.take(SHEBANG_BYTES).read_to_end(&mut head).ok()?;
-    let head = String::from_utf8_lossy(head.strip_prefix(b"#!")?);
-    let mut lines = head.lines();
+    let head = head(file)?;
+    let mut lines = head.strip_prefix("#!")?.lines();
     let mut words = lines.next()?.split_whitespace();
     let first = words.next()?;
     // What pip and uv write where the interpreter's path is long or has a space.
@@ -197,6 +216,12 @@ fn shebang(file: &Path) -> Option<PathBuf> {
         "env" => words.find(|word| !word.starts_with('-') && !word.contains('=')).map(Into::into),
         _ => Some(first.into()),
     }
+}
+
+fn head(file: &Path) -> Option<String> {
+    let mut head = Vec::new();
+    File::open(file).ok()?.take(HEAD_BYTES).read_to_end(&mut head).ok()?;
+    Some(String::from_utf8_lossy(&head).into_owned())
 }
 
 /// The version manager whose shim this is, and its folder.

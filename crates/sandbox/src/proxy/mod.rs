@@ -25,7 +25,7 @@ use url::Host;
 pub use destination::Destination;
 
 pub(crate) const ADDRESS: &str = "127.0.0.1:3128";
-pub(crate) const NODE_PRELOAD: &str = "/etc/countersign-proxy.cjs";
+pub(crate) const NODE_PRELOAD: &str = "/.countersign/proxy.cjs";
 const MAX_CONNECTIONS: usize = 64;
 const MAX_NAME_BYTES: usize = 254;
 const MAX_HEAD_BYTES: usize = 64 << 10;
