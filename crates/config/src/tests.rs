@@ -179,7 +179,7 @@ fn refuses_bad_servers() {
         url: http://a, headers: { Mcp-Name: x } => sets the header
         url: http://a, headers: { X: a, x: b } => given twice
         url: http://a, headers: { X: "a\rb" } => line break
-        url: http://a, credential: minted => unknown key
+        url: http://a, credentials: minted => unknown key
         command: npx -y x => not run by a shell
         command: a, args: ["${1"] => malformed reference
         command: a, args: -y => must be a list
