@@ -71,6 +71,8 @@ pub struct Config {
     pub notifications: Vec<Notification>,
     #[serde(deserialize_with = "section")]
     pub holds: Holds,
+    #[serde(deserialize_with = "section")]
+    pub console: crate::Console,
     #[serde(skip)]
     pub(crate) folder: PathBuf,
     #[serde(skip)]
@@ -156,6 +158,7 @@ impl Config {
             .chain(self.identity.issuers.iter().flat_map(|issuer| &issuer.jwks_file))
             .chain(self.tls.iter().flat_map(|tls| [&tls.cert, &tls.key]))
             .cloned()
+            .chain(self.console.secret().into_iter().flat_map(|secret| secret.files(&self.folder)))
             .chain(secrets.flat_map(|secret| secret.files(&self.folder)))
             .collect();
         watched.sort();
@@ -182,6 +185,7 @@ impl Config {
             limits: Vec::new(),
             notifications: Vec::new(),
             holds: Holds::default(),
+            console: crate::Console::default(),
             folder: PathBuf::new(),
             source: Arc::default(),
         }
@@ -200,6 +204,7 @@ impl Config {
             );
         }
         self.identity.settle(at.at("identity"), &self.folder, &self.public_url, report);
+        self.console.check(at.at("console"), &self.identity, report);
         server::settle_all(&mut self.servers, at.at("servers"), &self.folder, report);
         notification::check_all(&self.notifications, at.at("notifications"), report);
         rule::check_all(&self.rules, at.at("rules"), report);

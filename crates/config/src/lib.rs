@@ -7,6 +7,7 @@
 mod address;
 mod channel;
 mod config;
+mod console;
 mod endpoint;
 mod files;
 mod glob;
@@ -25,6 +26,7 @@ mod yaml;
 pub use address::is_loopback;
 pub use channel::{Channel, Destination, Slack, Webhook};
 pub use config::{Audit, Config, Tls};
+pub use console::{Console, OpenId};
 pub use endpoint::{Endpoint, Target};
 pub use files::read_text;
 pub use glob::glob_matches;

@@ -50,7 +50,7 @@ pub async fn require_login(
 ) -> Result<Response> {
     let credential = Credential::of(&console, request.headers());
     let visitor = match &credential {
-        Some(credential) => session::resume(&console, credential).await?,
+        Some(credential) => session::resume(&console, credential, request.headers()).await?,
         None => None,
     };
     let Some(visitor) = visitor else { return to_login(&request) };

@@ -33,11 +33,12 @@ use crate::session::Visitor;
 #[derive(Clone)]
 struct Console {
     gateway: Handle,
+    openid: Arc<identity::RelyingParty>,
 }
 
 pub fn pages(gateway: Handle) -> Pages {
     let signed = notify::routes(gateway.clone());
-    let console = Console { gateway };
+    let console = Console { openid: Arc::default(), gateway };
     let router = private()
         .route_layer(middleware::from_fn_with_state(console.clone(), guard::require_login))
         .merge(login::public_routes())

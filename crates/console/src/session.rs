@@ -11,10 +11,10 @@ use wire::Digest;
 use crate::{Console, Error, Frame, Result};
 
 pub const COOKIE: &str = "session";
-/// Use is noted no more often than this, in seconds.
-const TOUCH_EVERY: i64 = 60;
-const IDLE: i64 = 3600;
-const LIFETIME: i64 = 12 * 3600;
+/// Use is noted this many times in `console.idle` at most.
+const TOUCHES: u64 = 60;
+/// Marks a request that a page makes by itself, which must not keep a session alive.
+const UNATTENDED: &str = "countersign-unattended";
 
 /// Somebody who is logged in, on a page or in the API.
 #[derive(Clone)]
@@ -70,17 +70,26 @@ pub async fn start(
     kind: fn(String) -> Credential,
 ) -> Result<String> {
     let secret = Digest(rand::random()).to_string();
-    let session = Session { person, basis, ends: now() + LIFETIME, seen: now() };
+    let lifetime = console.gateway.policy().config.console.session.as_secs();
+    let session =
+        Session { person, basis, ends: now().saturating_add_unsigned(lifetime), seen: now() };
     match console.gateway.store().start_session(kind(secret.clone()).id(), session).await? {
         true => Ok(secret),
         false => Err(Error::forbidden("This user has been revoked; ask the gateway's operator.")),
     }
 }
 
-pub async fn resume(console: &Console, credential: &Credential) -> Result<Option<Visitor>> {
+pub async fn resume(
+    console: &Console,
+    credential: &Credential,
+    headers: &HeaderMap,
+) -> Result<Option<Visitor>> {
     let id = credential.id();
     let Some(session) = current(console, id).await? else { return Ok(None) };
-    if now() - session.seen >= TOUCH_EVERY {
+    let idle = console.gateway.policy().config.console.idle.as_secs();
+    let is_stream = headers.get(header::ACCEPT).is_some_and(|kind| kind == "text/event-stream");
+    let is_use = !is_stream && !headers.contains_key(UNATTENDED);
+    if is_use && now().abs_diff(session.seen) > idle / TOUCHES {
         // Pages stay readable while the store cannot be written.
         drop(console.gateway.store().touch_session(id, now()).await);
     }
@@ -91,7 +100,16 @@ pub async fn resume(console: &Console, credential: &Credential) -> Result<Option
 /// Does not count as use.
 pub async fn current(console: &Console, id: Digest) -> Result<Option<Session>> {
     let session = console.gateway.store().session(id, now()).await?;
-    Ok(session.filter(|session| now() - session.seen < IDLE))
+    let config = &console.gateway.policy().config;
+    Ok(session.filter(|session| {
+        now().abs_diff(session.seen) <= config.console.idle.as_secs()
+            && (session.person.issuer.is_none() || session.basis == openid_basis(config))
+    }))
+}
+
+/// Changes with whatever decides who the provider may let in, and as what.
+pub fn openid_basis(config: &config::Config) -> Digest {
+    Digest::of(format!("{:?}", config.openid()))
 }
 
 pub fn cookie<'a>(console: &Console, headers: &'a HeaderMap, purpose: &str) -> Option<&'a str> {

@@ -54,6 +54,7 @@ pub fn validate(config_path: &Path) -> Result<Policy> {
     }
     // Built only to read the `jwks_file`s, so any seed will do.
     Verifier::new(&config.identity, LocalIssuer::new(&config.public_url, [0; 32])?, None)?;
+    config.openid_secret()?;
     config.tls.as_ref().map(gateway::tls_acceptor).transpose()?;
     Key::existing(&config.store)?;
     Ok(policy)

@@ -82,6 +82,7 @@ impl Files {
         held.extend(channels.iter().flat_map(|channel| channel.secrets.clone()));
         let earlier = previous.map(|previous| &previous.verifier);
         let verifier = Verifier::new(&config.identity, local_issuer(config, key)?, earlier)?;
+        config.openid_secret()?;
         let tls = config.tls.as_ref().map(crate::http::tls_acceptor).transpose()?;
         policy.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         Ok(Self {

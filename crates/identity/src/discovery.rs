@@ -1,4 +1,4 @@
-//! Finding and fetching an issuer's keys.
+//! Finding and fetching an issuer's endpoints and keys.
 
 use std::time::Duration;
 
@@ -13,42 +13,55 @@ use crate::keys::KeySet;
 
 /// For discovery and the keys together.
 const TIMEOUT: Duration = Duration::from_secs(5);
-const MAX_DOCUMENT_BYTES: usize = 512 * 1024;
+pub const MAX_DOCUMENT_BYTES: usize = 512 * 1024;
 
 /// The error is for the operator.
 pub async fn fetch_keys(issuer: &str, jwks_url: Option<&str>) -> Result<KeySet, String> {
-    let fetch = async {
+    in_time(async {
         let url = match jwks_url {
             Some(url) => Url::parse(url).map_err(|error| format!("jwks_url: {error}"))?,
-            None => discover(issuer).await?,
+            None => discover(issuer, jwks_uri).await?,
         };
         (get(&url).await.and_then(|document| KeySet::parse(document.root())))
             .map_err(|cause| failure(&url, &cause))
-    };
-    (tokio::time::timeout(TIMEOUT, fetch).await)
+    })
+    .await
+}
+
+pub async fn in_time<T>(work: impl Future<Output = Result<T, String>>) -> Result<T, String> {
+    (tokio::time::timeout(TIMEOUT, work).await)
         .unwrap_or_else(|_| Err(format!("no answer within {} seconds", TIMEOUT.as_secs())))
 }
 
 /// Where the keys are, if this metadata may say so.
 pub fn jwks_uri(metadata: &Json, issuer: &str) -> Result<Url, String> {
+    endpoint(metadata, issuer, "jwks_uri", "; set jwks_url or jwks_file")
+}
+
+/// The URL under `key`, if this metadata may name it. `advice` is for when it is absent.
+pub fn endpoint(metadata: &Json, issuer: &str, key: &str, advice: &str) -> Result<Url, String> {
     let named = metadata.root().get("issuer");
     if !named.is_some_and(|named| named.is_str(issuer)) {
         let named = found(named);
         return Err(format!("it names {named} as its issuer, but {issuer:?} is configured"));
     }
-    let url = (metadata.root().get_str("jwks_uri").and_then(|text| Url::parse(&text).ok()))
-        .ok_or("it has no valid jwks_uri; set jwks_url or jwks_file")?;
+    let url = (metadata.root().get_str(key).and_then(|text| Url::parse(&text).ok()))
+        .ok_or_else(|| format!("it has no valid {key}{advice}"))?;
     let allowed = match (url.scheme(), config::is_loopback(&url)) {
         ("http" | "https", true) => Url::parse(issuer).is_ok_and(|url| config::is_loopback(&url)),
         (scheme, _) => scheme == "https",
     };
     match allowed {
         true => Ok(url),
-        false => Err("its jwks_uri must be HTTPS, and on loopback only if the issuer is".into()),
+        false => Err(format!("its {key} must be HTTPS, and on loopback only if the issuer is")),
     }
 }
 
-async fn discover(issuer: &str) -> Result<Url, String> {
+/// What `read` finds in the first of the issuer's metadata documents that it accepts.
+pub async fn discover<T>(
+    issuer: &str,
+    read: fn(&Json, &str) -> Result<T, String>,
+) -> Result<T, String> {
     let mut url = Url::parse(issuer).map_err(|error| error.to_string())?;
     let path = url.path().trim_end_matches('/');
     // In the order that MCP prescribes.
@@ -61,8 +74,8 @@ async fn discover(issuer: &str) -> Result<Url, String> {
     let mut failures = Vec::new();
     for form in forms {
         url.set_path(&form);
-        match get(&url).await.map(|metadata| jwks_uri(&metadata, issuer)) {
-            Ok(Ok(keys)) => return Ok(keys),
+        match get(&url).await.map(|metadata| read(&metadata, issuer)) {
+            Ok(Ok(found)) => return Ok(found),
             // A document that was refused says more than one that is absent, so it goes first.
             Ok(Err(cause)) => failures.insert(0, failure(&url, &cause)),
             Err(cause) => failures.push(failure(&url, &cause)),

@@ -7,6 +7,7 @@ mod error;
 mod jwt;
 mod keys;
 mod local;
+mod openid;
 mod password;
 mod provider;
 mod resource;
@@ -15,6 +16,7 @@ mod verifier;
 pub use error::{IdentityError, Rejection};
 pub use jwt::token_id;
 pub use local::{Grant, LocalIssuer};
+pub use openid::{Attempt, Callback, RelyingParty};
 pub use password::{LoginError, check_password, hash_password};
 pub use verifier::{ANONYMOUS, Verifier};
 

@@ -19,7 +19,7 @@ use crate::resource::{Reach, Resource};
 /// The anonymous caller's issuer. Not a URL, so no issuer can speak for that caller.
 pub const ANONYMOUS: &str = "anonymous";
 /// How many seconds an issuer's clock may run ahead of ours.
-const NOT_BEFORE_LEEWAY: i64 = 60;
+pub(crate) const NOT_BEFORE_LEEWAY: i64 = 60;
 /// The cache is bounded by the size of its tokens: 32,768 small ones, or 10,000 of 3 KiB.
 const CACHED_KIB: usize = 32 * 1024;
 

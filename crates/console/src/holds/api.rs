@@ -6,11 +6,9 @@ use policy::Need;
 use serde::Deserialize;
 use store::HoldState;
 
-use super::{Action, HoldView, OPEN_STATES};
+use super::{Action, HoldView, MAX_LISTED, OPEN_STATES};
 use crate::api::Body;
 use crate::{Console, Result, Visitor};
-
-const MAX_LISTED: usize = 500;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -1,6 +1,9 @@
 //! Holds: the Inbox, a hold's page, and the same in the API.
 
 mod api;
+mod inbox;
+mod live;
+mod page;
 mod view;
 
 use axum::Router;
@@ -14,6 +17,8 @@ use crate::{Console, Error, Result};
 /// The states in which something has yet to happen.
 pub const OPEN_STATES: &[HoldState] =
     &[HoldState::Pending, HoldState::Approved, HoldState::Running, HoldState::Unknown];
+
+const MAX_LISTED: usize = 500;
 
 /// What a person can do to a hold.
 pub enum Action {
@@ -57,9 +62,29 @@ impl Action {
 
 pub(crate) fn routes() -> Router<Console> {
     Router::new()
+        .route("/", get(inbox::show))
+        .route("/events", get(live::events))
+        .route("/holds/{id}", get(page::show))
+        .route("/holds/{id}/{verb}", post(page::answer))
         .route("/api/holds", get(api::list))
         .route("/api/holds/{id}", get(api::show))
         .route("/api/holds/{id}/{verb}", post(api::answer))
+}
+
+/// A state's tone in the stylesheet, and its name for people.
+fn badge(state: HoldState) -> (&'static str, &'static str) {
+    match state {
+        HoldState::Pending => ("warn", "Pending"),
+        HoldState::Approved => ("info", "Approved"),
+        HoldState::Running => ("info", "Running"),
+        HoldState::Done => ("good", "Ran"),
+        HoldState::Unknown => ("bad", "Outcome unknown"),
+        HoldState::Settled => ("", "Settled"),
+        HoldState::Rejected => ("bad", "Rejected"),
+        HoldState::Cancelled => ("", "Cancelled"),
+        HoldState::Expired => ("", "Expired"),
+        HoldState::Refused => ("bad", "Refused"),
+    }
 }
 
 impl Console {

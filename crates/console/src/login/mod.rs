@@ -1,5 +1,7 @@
 //! Logging in and out.
 
+mod openid;
+
 use std::net::SocketAddr;
 
 use askama::Template;
@@ -21,7 +23,11 @@ const BROWSER_SECONDS: i64 = 180 * 24 * 3600;
 const MAX_TARGET_BYTES: usize = 2000;
 
 pub fn public_routes() -> Router<Console> {
-    Router::new().route("/login", get(page).post(by_form)).route("/api/login", post(by_api))
+    Router::new()
+        .route("/login", get(page).post(by_form))
+        .route("/api/login", post(by_api))
+        .route("/login/openid", get(openid::begin))
+        .route("/login/callback", get(openid::finish))
 }
 
 pub fn routes() -> Router<Console> {
@@ -35,6 +41,8 @@ struct LoginPage {
     next: String,
     problem: Option<String>,
     has_logins: bool,
+    /// The public URL, if there is a provider: its answer comes back there, so the cookie must too.
+    openid_at: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -51,7 +59,9 @@ async fn page(State(console): State<Console>, Query(fields): Query<Fields>) -> R
 
 async fn show(console: &Console, fields: Fields, problem: Option<Error>) -> Result<Response> {
     let status = problem.as_ref().map_or(StatusCode::OK, |problem| problem.status);
+    let config = &console.gateway.policy().config;
     let page = LoginPage {
+        openid_at: config.openid().map(|_| config.public_url.clone()),
         name: fields.name,
         next: local_path(&fields.next).into(),
         problem: problem.map(|problem| problem.message),

@@ -1,0 +1,238 @@
+//! Logging a person in with OpenID Connect: the code flow, with PKCE. Errors are for the operator.
+
+use std::sync::Arc;
+
+use aws_lc_rs::digest::{SHA256, digest};
+use base64::Engine;
+use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
+use config::{Issuer, OpenId};
+use http::Request;
+use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE};
+use policy::Person;
+use serde::{Deserialize, Serialize};
+use tokio::sync::{Mutex, Semaphore};
+use url::{Url, form_urlencoded};
+use wire::{Digest, Json, Node};
+
+use crate::claims;
+use crate::discovery::{MAX_DOCUMENT_BYTES, discover, endpoint, fetch_keys, in_time};
+use crate::error::{Rejection, found};
+use crate::jwt::Jwt;
+use crate::keys::KeySet;
+use crate::verifier::NOT_BEFORE_LEEWAY;
+
+// Anyone can start a login, so what that sends to the provider is bounded.
+const KEEP_ENDPOINTS_SECONDS: u64 = 300;
+const KEEP_FAILURE_SECONDS: u64 = 3;
+static EXCHANGES: Semaphore = Semaphore::const_new(16);
+
+#[derive(Default)]
+pub struct RelyingParty(Mutex<Option<Discovered>>);
+
+/// What one browser must keep, sealed, while it is away at the provider.
+#[derive(Serialize, Deserialize)]
+pub struct Attempt {
+    state: String,
+    nonce: String,
+    verifier: String,
+    redirect_uri: String,
+    issuer: String,
+}
+
+/// The query with which the provider sends the browser back.
+#[derive(Deserialize)]
+pub struct Callback {
+    state: Option<String>,
+    code: Option<String>,
+    iss: Option<String>,
+    error: Option<String>,
+}
+
+impl RelyingParty {
+    /// Where to send the browser.
+    pub async fn begin(
+        &self,
+        client: &OpenId,
+        redirect_uri: String,
+        now: i64,
+    ) -> Result<(Url, Attempt), String> {
+        let mut url = self.endpoints(&client.issuer, now).await?.authorization.clone();
+        let [state, nonce, verifier] =
+            rand::random::<[[u8; 32]; 3]>().map(|bytes| URL_SAFE_NO_PAD.encode(bytes));
+        let scopes = client.scopes.iter().map(String::as_str).filter(|scope| *scope != "openid");
+        url.query_pairs_mut().extend_pairs([
+            ("response_type", "code"),
+            ("client_id", &client.client_id),
+            ("redirect_uri", &redirect_uri),
+            ("scope", &["openid"].into_iter().chain(scopes).collect::<Vec<_>>().join(" ")),
+            ("state", &state),
+            ("nonce", &nonce),
+            ("code_challenge", &URL_SAFE_NO_PAD.encode(digest(&SHA256, verifier.as_bytes()))),
+            ("code_challenge_method", "S256"),
+        ]);
+        Ok((url, Attempt { state, nonce, verifier, redirect_uri, issuer: client.issuer.clone() }))
+    }
+
+    pub async fn finish(
+        &self,
+        (client, issuer): (&OpenId, &Issuer),
+        secret: Option<&str>,
+        attempt: &Attempt,
+        callback: Callback,
+        now: i64,
+    ) -> Result<Person, String> {
+        if callback.state.map(Digest::of) != Some(Digest::of(&attempt.state))
+            || attempt.issuer != issuer.issuer
+        {
+            return Err("the answer is not for the login that this browser began".into());
+        }
+        let endpoints = self.endpoints(&issuer.issuer, now).await?;
+        // RFC 9207.
+        if callback.iss.map_or(endpoints.names_itself, |named| named != issuer.issuer) {
+            return Err("the answer does not name the issuer".into());
+        }
+        let code = (callback.code)
+            .ok_or_else(|| format!("the provider said {:?}", callback.error.unwrap_or_default()))?;
+        let _turn = EXCHANGES.try_acquire().map_err(|_| "too many logins are under way")?;
+        let id_token = in_time(endpoints.exchange(client, secret, attempt, &code)).await?;
+        let keys = match &issuer.jwks_file {
+            Some(path) => KeySet::read(path).map_err(|error| error.to_string())?,
+            None => fetch_keys(&issuer.issuer, issuer.jwks_url.as_deref()).await?,
+        };
+        person(&id_token, &keys, client, issuer, &attempt.nonce, now).map_err(|rejection| {
+            format!("the ID token: {}", rejection.detail().unwrap_or(&rejection.to_string()))
+        })
+    }
+
+    async fn endpoints(&self, issuer: &str, now: i64) -> Result<Arc<Endpoints>, String> {
+        let mut known = self.0.lock().await;
+        if let Some(known) = known.as_ref().filter(|known| known.serves(issuer, now)) {
+            return known.found.clone();
+        }
+        let (began, found) =
+            (std::time::Instant::now(), in_time(discover(issuer, Endpoints::read)).await);
+        let time = now.saturating_add_unsigned(began.elapsed().as_secs());
+        known
+            .insert(Discovered { issuer: issuer.into(), time, found: found.map(Arc::new) })
+            .found
+            .clone()
+    }
+}
+
+struct Discovered {
+    issuer: String,
+    time: i64,
+    found: Result<Arc<Endpoints>, String>,
+}
+
+impl Discovered {
+    fn serves(&self, issuer: &str, now: i64) -> bool {
+        let keep = if self.found.is_ok() { KEEP_ENDPOINTS_SECONDS } else { KEEP_FAILURE_SECONDS };
+        self.issuer == issuer && now < self.time.saturating_add_unsigned(keep)
+    }
+}
+
+struct Endpoints {
+    authorization: Url,
+    token: Url,
+    names_itself: bool,
+    takes_basic: bool,
+}
+
+impl Endpoints {
+    fn read(metadata: &Json, issuer: &str) -> Result<Self, String> {
+        let names_itself = metadata.root().get("authorization_response_iss_parameter_supported");
+        let methods = metadata.root().get("token_endpoint_auth_methods_supported");
+        Ok(Self {
+            authorization: endpoint(metadata, issuer, "authorization_endpoint", "")?,
+            token: endpoint(metadata, issuer, "token_endpoint", "")?,
+            names_itself: names_itself.and_then(Node::as_bool) == Some(true),
+            takes_basic: methods
+                .is_none_or(|all| all.items().any(|it| it.is_str("client_secret_basic"))),
+        })
+    }
+
+    /// The ID token for a code.
+    async fn exchange(
+        &self,
+        client: &OpenId,
+        secret: Option<&str>,
+        attempt: &Attempt,
+        code: &str,
+    ) -> Result<String, String> {
+        let mut request = Request::post(self.token.as_str())
+            .header(ACCEPT, "application/json")
+            .header(CONTENT_TYPE, "application/x-www-form-urlencoded");
+        let mut fields = vec![
+            ("grant_type", "authorization_code"),
+            ("code", code),
+            ("redirect_uri", &attempt.redirect_uri),
+            ("code_verifier", &attempt.verifier),
+        ];
+        match secret {
+            Some(secret) if self.takes_basic => {
+                // RFC 6749, section 2.3.1.
+                let [id, secret] = [&client.client_id, secret].map(|part| {
+                    form_urlencoded::byte_serialize(part.as_bytes()).collect::<String>()
+                });
+                let basic = STANDARD.encode(format!("{id}:{secret}"));
+                request = request.header(AUTHORIZATION, format!("Basic {basic}"));
+            }
+            _ => {
+                fields.push(("client_id", &client.client_id));
+                fields.extend(secret.map(|secret| ("client_secret", secret)));
+            }
+        }
+        let form = form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish();
+        let failed = |cause: &dyn std::fmt::Display| format!("the token endpoint: {cause}");
+        let request = request.body(form.into()).map_err(|error| failed(&error))?;
+        let (head, body) = net::send(request).await.map_err(|error| failed(&error))?.into_parts();
+        let body = net::read(body, MAX_DOCUMENT_BYTES).await.map_err(|error| failed(&error))?;
+        let answer =
+            Json::parse(body).map_err(|_| failed(&format!("{}, not JSON", head.status)))?;
+        match answer.root().get_str("id_token") {
+            Some(token) if head.status.is_success() => Ok(token.into()),
+            _ => {
+                let error = found(answer.root().get("error"));
+                Err(failed(&format!("{}, with no ID token and {error} as error", head.status)))
+            }
+        }
+    }
+}
+
+/// OpenID Connect Core, section 3.1.3.7.
+fn person(
+    id_token: &str,
+    keys: &KeySet,
+    client: &OpenId,
+    issuer: &Issuer,
+    nonce: &str,
+    now: i64,
+) -> Result<Person, Rejection> {
+    let token = Jwt::parse(id_token.as_bytes())?;
+    keys.signer(&token).map_err(|mismatch| keys.rejection(&token, mismatch))?;
+    let caller = claims::caller(&token, issuer, &client.client_id)?;
+    let is = |claim, wanted| token.claims().get(claim).map(|own| own.is_str(wanted));
+    let audiences = claims::audiences(&token);
+    let latest_start = now.saturating_add(NOT_BEFORE_LEEWAY);
+    let checks = [
+        ("iss", is("iss", &issuer.issuer) == Some(true)),
+        ("aud", audiences.contains(&client.client_id)),
+        ("azp", is("azp", &client.client_id).unwrap_or(audiences.len() == 1)),
+        ("nonce", is("nonce", nonce) == Some(true)),
+        ("exp", caller.expires.is_some_and(|end| now < end)),
+        ("nbf", claims::not_before(&token)?.is_none_or(|start| start <= latest_start)),
+    ];
+    if let Some((claim, _)) = checks.into_iter().find(|(_, holds)| !holds) {
+        let detail = format!("found {} as {claim}", found(token.claims().get(claim)));
+        return Err(Rejection::bad_token("The ID token is not for this login.").because(detail));
+    }
+    Ok(Person {
+        staff: client.staff.iter().any(|role| caller.roles.contains(role)),
+        name: caller.subject,
+        issuer: Some(caller.issuer),
+        tenant: caller.tenant,
+        roles: caller.roles,
+        links: vec![],
+    })
+}
