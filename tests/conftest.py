@@ -1,7 +1,9 @@
 import pytest
+from playwright.sync_api import sync_playwright
 
 pytest.register_assert_rewrite("support")
 
+from support.browser import DESKTOP, launch, watch  # noqa: E402
 from support.gateway import Gateway  # noqa: E402
 from support.mock import MockServer, tool  # noqa: E402
 from support.protocol import MODERN  # noqa: E402
@@ -63,3 +65,25 @@ def gateway(shop, bare_gateway):
 @pytest.fixture
 def shop_config(gateway):
     return gateway.config["servers"]["shop"]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """For one module only: while Playwright runs, `asyncio.run` fails on this thread."""
+    with sync_playwright() as playwright:
+        yield launch(playwright)
+
+
+@pytest.fixture
+def new_page(browser):
+    """Opens pages, each with its own cookies. None may have a script error or break the CSP."""
+    pages, problems = [], []
+
+    def open_page(viewport=DESKTOP, **options):
+        pages.append(watch(browser.new_page(viewport=viewport, **options), problems))
+        return pages[-1]
+
+    yield open_page
+    for page in pages:
+        page.close()
+    assert not problems

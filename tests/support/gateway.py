@@ -107,12 +107,12 @@ class Gateway:
         self.write()
         eventually(lambda: self.log.count(expect) > before)
 
-    def run(self, *arguments, status=0):
+    def run(self, *arguments, status=0, input=""):
         """Runs a command and expects `status`, unless that is None. `output` holds both its streams."""
         self.write()
         command = [BINARY, *arguments, "--config", self.config_file]
         done = subprocess.run(
-            command, env=os.environ | self.env, input="", capture_output=True, text=True, timeout=120
+            command, env=os.environ | self.env, input=input, capture_output=True, text=True, timeout=120
         )
         done.output = done.stdout + done.stderr
         assert status in (None, done.returncode), f"{arguments} exited with {done.returncode}:\n{done.output}"
