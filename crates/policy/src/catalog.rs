@@ -16,6 +16,8 @@ use crate::rules::{self, Rule};
 use crate::schema::Shape;
 use crate::{Revocable, Subject, Uri, lint};
 
+pub(crate) const NO_TIER: &str = "it has no tier";
+
 pub struct Policy {
     pub config: Config,
     /// Of the configuration.
@@ -271,7 +273,7 @@ impl Item {
         let bare = Self::bare(server, section, name);
         Self {
             tier: tier.unwrap_or(Tier::Deploy),
-            withheld: tier.is_none().then_some("it has no tier"),
+            withheld: tier.is_none().then_some(NO_TIER),
             data: settings.data.unwrap_or(bare.data),
             trust: settings.trust.unwrap_or(bare.trust),
             outbound: settings

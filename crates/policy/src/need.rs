@@ -84,6 +84,11 @@ impl Person {
         self.roles.iter().any(|own| own == role)
     }
 
+    /// Whether they may read about other people, in the tenants that they act for.
+    pub fn oversees(&self) -> bool {
+        self.has(ADMIN) || self.has(AUDITOR)
+    }
+
     pub fn acts_for(&self, tenant: Option<&str>) -> bool {
         self.staff || self.tenant.as_deref() == tenant
     }

@@ -1,6 +1,6 @@
 //! Which records are wanted, and which a person may see.
 
-use policy::{ADMIN, AUDITOR, Person};
+use policy::Person;
 use wire::quote;
 
 use super::{Entry, Party};
@@ -28,6 +28,10 @@ pub struct Filter {
 }
 
 impl Filter {
+    pub fn seen_by(person: &Person) -> Self {
+        Self { seen_by: Some(person.clone()), ..Self::default() }
+    }
+
     pub fn selects(&self, entry: &Entry) -> bool {
         let is = |path: &[&str], wanted: &Option<String>| {
             wanted.as_ref().is_none_or(|wanted| entry.is(path, wanted))
@@ -75,7 +79,7 @@ impl Filter {
 }
 
 fn may_see(person: &Person, party: Option<&Party>) -> bool {
-    let oversees = person.has(ADMIN) || person.has(AUDITOR);
+    let oversees = person.oversees();
     party.map_or(oversees && person.staff, |Party { issuer, subject, tenant, .. }| {
         (oversees && person.acts_for(tenant.as_deref()))
             || person.is(issuer, subject, tenant.as_deref())

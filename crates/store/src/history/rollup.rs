@@ -13,8 +13,6 @@ use crate::{Audit, Durability, Order, Store, StoreError};
 /// Records in one step, which is written in turn with calls' records and so must be brief.
 const STEP: u64 = 2048;
 const PATIENCE: Duration = Duration::from_secs(2);
-/// How long hourly totals are kept.
-const KEPT: i64 = 32 * 24 * HOUR;
 
 /// What the records after `from`, up to `to`, add.
 #[derive(Default)]
@@ -80,8 +78,7 @@ impl Step {
         for (party, tally) in self.callers {
             tally.write(party, to)?;
         }
-        let oldest = self.began.map_or(0, |time| time - KEPT);
-        to.execute("DELETE FROM traffic WHERE hour < ?1", [oldest]).map(drop)
+        Ok(())
     }
 }
 

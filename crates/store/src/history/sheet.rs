@@ -35,9 +35,13 @@ pub struct Sheet<W: Write>(csv::Writer<W>);
 
 impl<W: Write> Sheet<W> {
     pub fn new(out: W) -> io::Result<Self> {
-        let mut sheet = Self(csv::Writer::from_writer(out));
+        let mut sheet = Self::without_headings(out);
         sheet.write(COLUMNS.map(|(heading, _)| heading.into()))?;
         Ok(sheet)
+    }
+
+    pub fn without_headings(out: W) -> Self {
+        Self(csv::Writer::from_writer(out))
     }
 
     pub fn add(&mut self, entry: &Entry) -> io::Result<()> {

@@ -82,7 +82,7 @@ impl Store {
     }
 
     /// The latest first.
-    pub async fn callers(&self, filter: Filter, limit: usize) -> Result<Vec<Known>, StoreError> {
+    pub async fn callers(&self, filter: Filter) -> Result<Vec<Known>, StoreError> {
         self.look_back(move |audit| {
             let mut query = audit.0.prepare_cached(
                 "SELECT key, issuer, subject, tenant, client, claims, time, call FROM callers
@@ -91,7 +91,7 @@ impl Store {
             let wanted = |known: &Result<Known, _>| {
                 known.as_ref().map_or(true, |known| filter.admits(Some(&known.party)))
             };
-            query.query_and_then([], known)?.filter(wanted).take(limit).collect()
+            query.query_and_then([], known)?.filter(wanted).collect()
         })
         .await
     }
