@@ -3,6 +3,8 @@
 //! Every route in `private` is behind `guard`, so its handler runs only for a [`Visitor`], and
 //! only once a change has proved where it came from.
 
+mod access;
+mod activity;
 mod api;
 mod error;
 mod filters;
@@ -12,6 +14,7 @@ mod holds;
 mod login;
 mod markup;
 mod revocations;
+mod servers;
 mod session;
 
 use std::sync::Arc;
@@ -56,7 +59,14 @@ pub fn pages(gateway: Handle) -> Pages {
 }
 
 fn private() -> Router<Console> {
-    let areas = [login::routes(), holds::routes(), revocations::routes()];
+    let areas = [
+        login::routes(),
+        holds::routes(),
+        revocations::routes(),
+        servers::routes(),
+        activity::routes(),
+        access::routes(),
+    ];
     areas.into_iter().fold(Router::new(), Router::merge)
 }
 

@@ -56,7 +56,9 @@ impl Item {
             Err(Refusal { reason: Reason::MissingScope, message, .. }) => {
                 (Prospect::MissingScope, vec![message])
             }
-            Err(refusal) => (Prospect::Refused, vec![refusal.detail.clone().unwrap_or(refusal.message)]),
+            Err(refusal) => {
+                (Prospect::Refused, vec![refusal.detail.clone().unwrap_or(refusal.message)])
+            }
         };
         let limits = self.limits.iter().map(|limit| limit.source.name.value.clone());
         let rules = meant.iter().map(|rule| rule.name().to_owned()).chain(limits).collect();
@@ -89,7 +91,8 @@ impl Item {
         let by_limits = self.limits.iter().map(|limit| {
             format!("Past the limit “{}”: {}.", limit.source.name.value, limit.source.then)
         });
-        let names_object = self.restrictions.scopes.iter().any(|s| s.expressions().next().is_some());
+        let names_object =
+            self.restrictions.scopes.iter().any(|s| s.expressions().next().is_some());
         let by_scopes = names_object.then(|| "The scope it needs depends on the call.".to_owned());
         let conditions: Vec<_> = by_rules.chain(by_limits).chain(by_scopes).collect();
 

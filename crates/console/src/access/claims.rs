@@ -57,12 +57,19 @@ impl Wanted {
             return Err(Error::forbidden("Only staff who are admins or auditors may try claims."));
         }
         let given = |text: &str| Some(text.trim().to_owned()).filter(|text| !text.is_empty());
-        let others = match given(&self.claims).map(|text| Json::parse(text).map(|json| json.root().to_value())) {
+        let others = match given(&self.claims)
+            .map(|text| Json::parse(text).map(|json| json.root().to_value()))
+        {
             None => Map::new(),
             Some(Ok(Value::Object(others))) => others,
-            Some(_) => return Err(Error::bad_request(r#"`claims` must be a JSON object, such as {"team": "billing"}."#)),
+            Some(_) => {
+                return Err(Error::bad_request(
+                    r#"`claims` must be a JSON object, such as {"team": "billing"}."#,
+                ));
+            }
         };
-        let usual = config.identity.issuers.first().map_or(&config.public_url, |first| &first.issuer);
+        let usual =
+            config.identity.issuers.first().map_or(&config.public_url, |first| &first.issuer);
         Ok(Claims {
             issuer: given(&self.issuer).unwrap_or_else(|| usual.clone()),
             user: (self.user.as_deref().and_then(given))

@@ -69,7 +69,10 @@ impl Unused {
             last_used.is_none_or(|time| time < cutoff).then_some(Idle { name, last_used })
         };
         let rules = policy.config.rules.iter().filter(|rule| rule.then == Effect::Allow);
-        let tools = policy.items().iter().filter(|item| item.section == Section::Tools && item.may_be_granted());
+        let tools = policy
+            .items()
+            .iter()
+            .filter(|item| item.section == Section::Tools && item.may_be_granted());
         Self {
             record_began: Some(uses.began.unwrap_or(now)).filter(|began| *began > cutoff),
             rules: rules.filter_map(|rule| idle(rule.name.value.clone(), &uses.rules)).collect(),

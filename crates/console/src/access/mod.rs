@@ -76,7 +76,11 @@ async fn page(
 }
 
 impl Access {
-    async fn of(Console { gateway, .. }: &Console, person: &Person, wanted: &Wanted) -> Result<Self> {
+    async fn of(
+        Console { gateway, .. }: &Console,
+        person: &Person,
+        wanted: &Wanted,
+    ) -> Result<Self> {
         let (store, policy) = (gateway.store(), gateway.policy());
         let behind = store.roll_up().await?;
         let visible = Filter::seen_by(person);

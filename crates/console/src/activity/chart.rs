@@ -41,9 +41,21 @@ pub struct Bar {
 }
 
 impl Series {
-    pub async fn of(store: &Store, filter: Filter, days: i64, now: i64) -> Result<Self, StoreError> {
+    pub async fn of(
+        store: &Store,
+        filter: Filter,
+        days: i64,
+        now: i64,
+    ) -> Result<Self, StoreError> {
         let behind = store.roll_up().await?;
-        let length = HOUR * if days == 1 { 1 } else if days <= 7 { 6 } else { 24 };
+        let length = HOUR
+            * if days == 1 {
+                1
+            } else if days <= 7 {
+                6
+            } else {
+                24
+            };
         let count = days * 24 * HOUR / length;
         let first = (now / length + 1 - count) * length;
         let hours = store.traffic(filter, first).await?;
@@ -53,7 +65,14 @@ impl Series {
             hours.range(start..start + length).for_each(|(_, traffic)| sum.add(traffic));
             total.add(&sum);
             let Traffic { calls, refused, held, slowest_us, .. } = sum;
-            Period { start, calls, refused, held, mean_latency_us: sum.mean_us(), max_latency_us: slowest_us }
+            Period {
+                start,
+                calls,
+                refused,
+                held,
+                mean_latency_us: sum.mean_us(),
+                max_latency_us: slowest_us,
+            }
         };
         let periods = (0..count).map(|index| first + index * length).map(period).collect();
         Ok(Self { period_seconds: length, behind, periods, total })
@@ -65,7 +84,13 @@ impl Series {
             self.chart("Calls", "info", total.calls, |period| period.calls, number),
             self.chart("Refusals", "bad", total.refused, |period| period.refused, number),
             self.chart("Holds", "warn", total.held, |period| period.held, number),
-            self.chart("Mean latency", "good", total.mean_us(), |period| period.mean_latency_us, duration),
+            self.chart(
+                "Mean latency",
+                "good",
+                total.mean_us(),
+                |period| period.mean_latency_us,
+                duration,
+            ),
         ]
     }
 
@@ -80,16 +105,26 @@ impl Series {
         let peak = self.periods.iter().map(value).max().unwrap_or_default();
         let bar = |period| Bar {
             // The smallest amount still shows.
-            height: (value(period).saturating_mul(HEIGHT) / peak.max(1)).max(3 * value(period).signum()),
+            height: (value(period).saturating_mul(HEIGHT) / peak.max(1))
+                .max(3 * value(period).signum()),
             label: format!("{}: {}", period.label(), words(value(period))),
         };
-        Chart { title, tone, total: words(total), peak: words(peak), bars: self.periods.iter().map(bar).collect() }
+        Chart {
+            title,
+            tone,
+            total: words(total),
+            peak: words(peak),
+            bars: self.periods.iter().map(bar).collect(),
+        }
     }
 }
 
 impl Period {
     pub fn label(&self) -> String {
-        DateTime::from_timestamp(self.start, 0).unwrap_or_default().format("%b %-d, %H:%M").to_string()
+        DateTime::from_timestamp(self.start, 0)
+            .unwrap_or_default()
+            .format("%b %-d, %H:%M")
+            .to_string()
     }
 
     pub fn latencies(&self) -> [String; 2] {

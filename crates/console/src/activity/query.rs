@@ -78,8 +78,10 @@ impl Wanted {
 
 /// RFC 3339, or what a browser's date field sends, taken as UTC.
 fn time(key: &str, text: &str) -> Result<i64> {
-    let of_form = || NaiveDateTime::parse_from_str(text, "%Y-%m-%dT%H:%M").map(|time| time.and_utc());
+    let of_form =
+        || NaiveDateTime::parse_from_str(text, "%Y-%m-%dT%H:%M").map(|time| time.and_utc());
     let time = DateTime::parse_from_rfc3339(text).map(|time| time.to_utc()).or_else(|_| of_form());
-    time.map(|time| time.timestamp())
-        .map_err(|_| Error::bad_request(format!("`{key}` must be a time such as 2027-01-31T09:00:00Z.")))
+    time.map(|time| time.timestamp()).map_err(|_| {
+        Error::bad_request(format!("`{key}` must be a time such as 2027-01-31T09:00:00Z."))
+    })
 }

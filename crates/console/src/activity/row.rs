@@ -58,7 +58,11 @@ impl Row {
             what: excerpt(&what.unwrap_or_else(|| "unread request".into()), 100),
             verdict: text(&["verdict"]).unwrap_or_else(|| short(&["kind"])),
             result: result.into_iter().flatten().collect::<Vec<_>>().join(" "),
-            latency: entry.node(&["latency_us"]).and_then(Node::as_i64).map(duration).unwrap_or_default(),
+            latency: entry
+                .node(&["latency_us"])
+                .and_then(Node::as_i64)
+                .map(duration)
+                .unwrap_or_default(),
             arguments: short(&["arguments"]),
             hold: short(&["hold"]),
         }

@@ -60,13 +60,21 @@ impl Server {
             tier: item.has_tier().then_some(item.tier),
             standing: match revoked.has(Revocable::Tool, &item.qualified()) {
                 true => "revoked",
-                false => drift(item, latest).or(item.withheld().map(|_| "withheld")).unwrap_or("available"),
+                false => drift(item, latest)
+                    .or(item.withheld().map(|_| "withheld"))
+                    .unwrap_or("available"),
             },
             why: item.withheld().map(String::from),
         });
         let mut new: Vec<_> = unpinned(Section::Tools).map(|name| gateway.mask(name)).collect();
         new.sort();
-        let new = new.into_iter().map(|name| Tool { name, description: None, tier: None, standing: "new", why: None });
+        let new = new.into_iter().map(|name| Tool {
+            name,
+            description: None,
+            tier: None,
+            standing: "new",
+            why: None,
+        });
         let instructions = server.instructions.as_ref().map(Digest::of);
         Self {
             name: name.clone(),

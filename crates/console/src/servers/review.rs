@@ -83,7 +83,9 @@ pub struct Survey {
 impl Survey {
     pub async fn take(gateway: &Handle, person: &Person, name: &str) -> Result<Self> {
         if !may_revoke(person) {
-            return Err(Error::forbidden("A review affects every tenant, so it takes a staff admin."));
+            return Err(Error::forbidden(
+                "A review affects every tenant, so it takes a staff admin.",
+            ));
         }
         let path = gateway.policy().config.path.clone();
         let (config, lock) = blocking(move || {
@@ -182,7 +184,10 @@ impl Survey {
         let mut changes: HashMap<_, _> = changes.into_iter().enumerate().collect();
         let chosen = acceptance.accept.iter().map(|choice| {
             let change = changes.remove(&choice.change).ok_or_else(|| {
-                Error::bad_request(format!("Change {} does not exist, or is named twice.", choice.change))
+                Error::bad_request(format!(
+                    "Change {} does not exist, or is named twice.",
+                    choice.change
+                ))
             })?;
             choice.settle(change, &pinned)
         });
@@ -191,7 +196,9 @@ impl Survey {
         review::apply(accepted, &self.offered, &mut pinned);
         lock.servers.insert(self.name, pinned);
         Policy::compile(self.config, &lock).map_err(|problems| {
-            conflict(format!("The gateway could not load that lock, so nothing was accepted:\n{problems}"))
+            conflict(format!(
+                "The gateway could not load that lock, so nothing was accepted:\n{problems}"
+            ))
         })?;
         Ok((lock, listed))
     }
@@ -206,7 +213,8 @@ impl Survey {
 
     fn digest(&self, changes: &[Change]) -> Digest {
         let parts = changes.iter().flat_map(|change| {
-            let [before, after] = [&change.before, &change.after].map(|text| text.clone().unwrap_or_default());
+            let [before, after] =
+                [&change.before, &change.after].map(|text| text.clone().unwrap_or_default());
             [recorded(change), before, after]
         });
         Digest::of_parts(parts.chain([self.name.clone()]))
@@ -231,8 +239,10 @@ impl Shown {
             words: words.collect(),
             tier: graded.and_then(|((tier, _), pin)| tier.or(pin.tier)),
             tier_is_configured: graded.is_some_and(|((tier, _), _)| tier.is_some()),
-            tier_is_proposed: is_first_grading(change, pinned) && graded.is_some_and(|((tier, _), _)| tier.is_none()),
-            outbound: graded.and_then(|((_, set), pin)| set.is_none().then_some(pin.outbound.unwrap_or(true))),
+            tier_is_proposed: is_first_grading(change, pinned)
+                && graded.is_some_and(|((tier, _), _)| tier.is_none()),
+            outbound: graded
+                .and_then(|((_, set), pin)| set.is_none().then_some(pin.outbound.unwrap_or(true))),
         }
     }
 }
@@ -241,7 +251,9 @@ impl Choice {
     /// What the server proposes for a new tool is pinned only if the person repeats it.
     fn settle(&self, mut change: Change, pinned: &PinnedServer) -> Result<Change> {
         let is_first = is_first_grading(&change, pinned);
-        if let (Edit::Definition(_, name, Some(pin)), Some(grading)) = (&mut change.edit, &change.grading) {
+        if let (Edit::Definition(_, name, Some(pin)), Some(grading)) =
+            (&mut change.edit, &change.grading)
+        {
             pin.tier = self.tier.or(pin.tier.filter(|_| !is_first));
             pin.outbound = self.outbound.or(pin.outbound.filter(|_| !is_first));
             if pin.tier.or(grading.configured.0).is_none() {
@@ -273,7 +285,11 @@ fn recorded(change: &Change) -> String {
 fn is_writable(config: &Config) -> bool {
     let path = &config.lock_path;
     !path.exists()
-        || std::fs::File::options().append(true).open(path).and_then(|file| file.metadata()).is_ok_and(|file| !file.permissions().readonly())
+        || std::fs::File::options()
+            .append(true)
+            .open(path)
+            .and_then(|file| file.metadata())
+            .is_ok_and(|file| !file.permissions().readonly())
 }
 
 async fn blocking<T: Send + 'static>(
