@@ -115,7 +115,9 @@ def test_roles_on_servers_and_typed_claims(gateway, shop, name):
     for prefix in ["", "/api"]:
         for path in ["/servers", "/servers/shop"]:
             assert login.get(prefix + path).status == (200 if oversees else 403)
-        assert login.get(f"{prefix}/access", user="eve").status == (200 if name in ("root", "audrey") else 403)
+        assert login.get(f"{prefix}/access", user="eve").status == (
+            200 if name in ("root", "audrey") else 403
+        )
         assert login.post(f"{prefix}/servers/shop/review").status == (200 if name == "root" else 403)
     stale = 409 if name == "root" else 403
     assert login.post("/api/servers/shop/accept", digest="0" * 64, accept=[]).status == stale
@@ -202,7 +204,7 @@ def test_lock_that_would_not_load_is_refused(gateway, drifted):
     before, digest = gateway.lock_file.read_text(), drifted.review()["digest"]
     reply = drifted.post("/api/servers/shop/accept", digest=digest, accept=[{"change": 2}])
     assert reply.status == 409
-    assert "shop.refund" in reply.message["error"]
+    assert "no-refunds" in reply.message["error"]
     assert gateway.lock_file.read_text() == before
 
 

@@ -1,5 +1,6 @@
 //! What one caller may do, and which grants nobody uses.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use config::{Effect, Tier};
@@ -62,9 +63,13 @@ pub fn of(gateway: &Handle, caller: Caller, uses: &Uses) -> Vec<Grant> {
 }
 
 impl Unused {
+    pub fn lists(&self) -> [(&'static str, &[Idle]); 2] {
+        [("Allow rules", &self.rules), ("Granted tools", &self.tools)]
+    }
+
     pub fn of(policy: &Policy, uses: &Uses, now: i64) -> Self {
         let cutoff = now - UNUSED_AFTER;
-        let idle = |name: String, times: &std::collections::HashMap<String, i64>| {
+        let idle = |name: String, times: &HashMap<String, i64>| {
             let last_used = times.get(&name).copied();
             last_used.is_none_or(|time| time < cutoff).then_some(Idle { name, last_used })
         };

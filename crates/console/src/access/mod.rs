@@ -8,7 +8,7 @@ use axum::extract::{Query, State};
 use axum::response::Html;
 use axum::routing::get;
 use axum::{Json, Router};
-use policy::{Person, Revocable};
+use policy::Person;
 use serde::Serialize;
 use store::{Filter, Known, Revocation};
 
