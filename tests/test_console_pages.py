@@ -347,6 +347,8 @@ def test_markup_stays_text(gateway, shop):
     pages += [root.page("/access", caller=known["recorded"]["key"])]
     pages += [root.submit("/servers/shop/review").body.decode()]
     for page in pages:
-        assert "onerror" in page and "<img src=x" not in page
-        assert "\\u202e" in page and "\u202e" not in page
+        assert "onerror" in page
+        assert "<img src=x" not in page
+        assert "\\u202e" in page
+        assert "\u202e" not in page
         assert not re.search(r"<style|<script>| style=", page)
