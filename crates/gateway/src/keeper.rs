@@ -102,8 +102,10 @@ async fn execute(shared: Arc<Shared>, hold: Hold) {
     // On a task of its own, so that even a panic ends with the hold accounted for.
     let (own, id) = (shared.clone(), hold.id.clone());
     drop(tokio::spawn(async move { call::execute(&own, &hold).await }).await);
+    // Not while a pass is under way, which may still take the hold for approved.
+    let mut seen = shared.keeper.seen.lock().await;
     shared.keeper.executing.lock().remove(&id);
-    if let Some(changes) = &mut shared.keeper.seen.lock().await.changes {
+    if let Some(changes) = &mut seen.changes {
         // Whatever state it was left in is looked at again.
         changes.holds = -1;
     }
@@ -113,7 +115,7 @@ async fn execute(shared: Arc<Shared>, hold: Hold) {
 }
 
 /// A new state empties every cache, and makes each stream and call in flight check again.
-async fn apply(shared: &Shared, revoked: Arc<Revocations>) -> Result<(), StoreError> {
+async fn apply(shared: &Arc<Shared>, revoked: Arc<Revocations>) -> Result<(), StoreError> {
     let before = shared.state.load_full();
     if before.revoked != revoked {
         shared.state.rcu(|state| State::new(state.files.clone(), revoked.clone()));
@@ -123,12 +125,8 @@ async fn apply(shared: &Shared, revoked: Arc<Revocations>) -> Result<(), StoreEr
         before.servers.values().filter(|server| revoked.has(Revocable::Server, &server.name));
     stopped.for_each(|server| server.disconnect());
     for hold in shared.store.holds_in(HoldState::Pending).await? {
-        let call = &hold.call;
-        if revoked.check_caller(&call.caller).is_err()
-            || revoked.has(Revocable::Server, &call.server)
-            || revoked.has(Revocable::Tool, &format!("{}.{}", call.server, call.name))
-        {
-            let message = "The operator revoked this call's tool or caller, so it did not run; tell the user.";
+        if call::is_revoked(shared, &hold) {
+            let message = "The operator revoked this call's access while it waited, so it did not run; tell the user.";
             shared
                 .store
                 .fail_hold(&hold.id, Refusal::new(Reason::Revoked, message), false, now())

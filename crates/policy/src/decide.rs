@@ -135,7 +135,10 @@ impl Policy {
         occasion: Occasion,
     ) -> Result<Allowed, Refusal> {
         if checked.next_fact().is_some() {
-            return Err(checked.without_facts(subject, "it was not looked up"));
+            let refusal = checked.refusal_whatever_the_facts(subject, occasion);
+            return Err(
+                refusal.unwrap_or_else(|| checked.without_facts(subject, "it was not looked up"))
+            );
         }
         let item = &checked.item;
         if !checked.acts {

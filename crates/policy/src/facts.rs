@@ -19,6 +19,7 @@ pub(crate) struct Fact {
 
 impl Policy {
     /// The look-up of the next fact that `checked` lacks. It needs no grant of its own.
+    /// A call that is refused anyway looks nothing up.
     pub fn next_lookup(
         &self,
         subject: &Subject,
@@ -26,6 +27,9 @@ impl Policy {
         occasion: Occasion,
     ) -> Option<Result<Allowed, String>> {
         let fact = checked.next_fact()?;
+        if checked.refusal_whatever_the_facts(subject, occasion).is_some() {
+            return None;
+        }
         let lookup = || {
             let tool = self.fact_tool(&checked.item, &fact.tool)?;
             let scope = Scope::of_call(subject, checked, occasion);
@@ -109,7 +113,7 @@ impl Checked {
     pub fn without_facts(&self, subject: &Subject, why: &str) -> Refusal {
         let on_facts = self.item.rules.iter().find(|rule| {
             rule.source.then == Effect::Deny
-                && rule.when.as_ref().is_some_and(|when| !when.facts.is_empty())
+                && may_read_facts(rule)
                 && subject.is_meant_by(rule) == Ok(true)
         });
         let fact = self.next_fact().map_or("", |fact| &fact.name);
@@ -117,7 +121,34 @@ impl Checked {
         refusal.detail(format!("the look-up of facts.{fact} failed: {why}"))
     }
 
+    /// What the rules that need no facts say. It comes before any look-up, or which rule refuses
+    /// a call would tell whether its object exists.
+    pub(crate) fn refusal_whatever_the_facts(
+        &self,
+        subject: &Subject,
+        occasion: Occasion,
+    ) -> Option<Refusal> {
+        let scope = Scope::of_call(subject, self, occasion);
+        self.item.rules.iter().find_map(|rule| {
+            let applies = subject.is_meant_by(rule).and_then(|meant| match &rule.when {
+                Some(when) if meant && !may_read_facts(rule) => when.holds(&scope),
+                when => Ok(meant && when.is_none()),
+            });
+            match applies {
+                Ok(applies) => {
+                    (applies && rule.source.then == Effect::Deny).then(|| rules::denied_by(rule))
+                }
+                Err(error) => Some(rules::rule_error(rule.name(), error)),
+            }
+        })
+    }
+
     pub(crate) fn next_fact(&self) -> Option<&Fact> {
         self.item.restrictions.facts.get(self.facts.len()).filter(|_| self.acts)
     }
+}
+
+/// By its text, since `facts[name]` names no fact in particular.
+fn may_read_facts(rule: &rules::Rule) -> bool {
+    rule.source.when.as_ref().is_some_and(|when| when.contains("facts"))
 }

@@ -40,6 +40,14 @@ pub(crate) async fn execute(shared: &Arc<Shared>, hold: &Hold) {
     });
 }
 
+/// Whether a revocation is what now stands in the way of a waiting call.
+pub(crate) fn is_revoked(shared: &Arc<Shared>, hold: &Hold) -> bool {
+    let validated = restore(shared, hold).and_then(|request| {
+        request.client.validate(&resolve::resolve(&request)?, request.message.params())
+    });
+    validated.is_err_and(|refusal| refusal.reason == Reason::Revoked)
+}
+
 async fn run(
     request: &Request,
     hold: &Hold,
@@ -48,7 +56,14 @@ async fn run(
     let client = &request.client;
     let mut call = Call::of(request, record)?;
     call.executes = Some(hold.id.clone());
-    let checked = call.validate(request)?;
+    let checked = call.validate(request).map_err(|refusal| match refusal.reason {
+        // Whoever collects this has passed the check, and must not be sent for another token.
+        Reason::MissingScope => {
+            let message = "The token that made this call lacks a scope that it now needs, so it did not run; call again.";
+            Refusal::new(Reason::NotAllowed, message).detail(refusal.message)
+        }
+        _ => refusal,
+    })?;
     if call.item.pin != hold.call.pin
         || call.item.server.name != hold.call.server
         || checked.params() != hold.call.params

@@ -3,7 +3,7 @@
 use chrono::{DateTime, SecondsFormat};
 use policy::{Action, Person};
 use store::{Hold, HoldState};
-use wire::{Message, Method, Node, Object, Reason, Refusal, Section, message, meta};
+use wire::{Message, Method, Node, Object, Patch, Reason, Refusal, Section, message, meta};
 
 use super::{Call, handles, holds, resolve, results};
 use crate::client::Request;
@@ -104,7 +104,12 @@ fn has_question(hold: &Hold) -> Refusal {
 /// What `tasks/get` would be answered by a server that had run the call as a task.
 fn with_response(hold: &Hold, response: &Message) -> Result<Message, Refusal> {
     let task = match response.result() {
-        Some(result) => task(hold, "completed").raw("result", result.raw()),
+        Some(result) => {
+            // A legacy server's result lacks this, and the client may check for it.
+            let mut patch = Patch::new();
+            patch.set(result, "resultType", r#""complete""#);
+            task(hold, "completed").raw("result", &patch.render(result))
+        }
         None => task(hold, "failed").maybe_raw("error", response.error().map(Node::raw)),
     };
     let wrapped = Message::from_server(message::result("0", &task.finish()));

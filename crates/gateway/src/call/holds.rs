@@ -173,7 +173,10 @@ async fn wait(
         }
         let changed = tokio::select! {
             biased;
-            refusal = line.cancelled() => return Err(refusal),
+            refusal = line.cancelled() => {
+                call.record.pending(&hold);
+                return Err(refusal);
+            }
             () = sleep_until(deadline) => false,
             () = shared.stopping.cancelled() => false,
             changed = changes.changed() => changed.is_ok(),
@@ -205,6 +208,7 @@ async fn ask_legacy(
     let client = call.client;
     let expected = questions::put(client, &question, line.outlet).await;
     let mut changes = client.shared.keeper.changes();
+    changes.mark_changed();
     let answered_elsewhere = async {
         let deadline = Instant::now() + PERSON_TIME;
         while tokio::time::timeout_at(deadline, changes.changed())
@@ -224,7 +228,10 @@ async fn ask_legacy(
         },
         () = answered_elsewhere => client.state.policy.config.holds.wait,
         () = client.shared.stopping.cancelled() => Duration::ZERO,
-        refusal = line.cancelled() => return Err(refusal),
+        refusal = line.cancelled() => {
+            call.record.pending(&hold);
+            return Err(refusal);
+        }
     };
     call.opened_pages.extend(question.elicitation_id);
     wait(call, line, hold, patience).await
@@ -237,9 +244,9 @@ async fn heed(client: &Client, hold: &Hold, answer: Node<'_>) -> Duration {
         return Duration::ZERO;
     }
     if confirms(client) {
-        let person = Person::behind(&client.principal.caller);
+        let (person, shown) = (Person::behind(&client.principal.caller), Some(hold.needs.clone()));
         // A refusal leaves the hold as it was, and the agent is told that.
-        drop(client.shared.store.approve_hold(&hold.id, &person, None, crate::now()).await);
+        drop(client.shared.store.approve_hold(&hold.id, &person, shown, crate::now()).await);
         client.shared.keeper.wake();
     }
     client.state.policy.config.holds.wait
@@ -279,8 +286,10 @@ fn takes_task(line: &Line) -> bool {
     line.request.method == Method::CallTool && line.request.client.capabilities.has(Feature::Tasks)
 }
 
+/// It changes with the reasons, so that an answer sent again covers no new one.
 fn question_key(hold: &Hold) -> String {
-    format!("{}confirm-{}", wire::meta::OURS, hold.id)
+    let reasons = Digest::of_parts(hold.needs.iter().map(Need::why).chain([hold.id.clone()]));
+    format!("{}confirm-{:.24}", wire::meta::OURS, reasons.hex().as_ref())
 }
 
 /// The request without what a person is not shown, so that none of that is sent for them.

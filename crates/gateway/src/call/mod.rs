@@ -26,7 +26,7 @@ use std::sync::Arc;
 use policy::{Action, Checked, Item};
 use wire::{Digest, Message, Reason, Refusal};
 
-pub(crate) use self::execute::execute;
+pub(crate) use self::execute::{execute, is_revoked};
 pub(crate) use self::extras::traceparent;
 pub(crate) use self::internal::{fetch, watch};
 pub(crate) use self::once::Turns;
