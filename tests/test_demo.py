@@ -14,15 +14,16 @@ from pathlib import Path
 import pytest
 import yaml
 
-from support.client import Client
+from support.client import Client, fetch
 from support.machine import BINARY, end, eventually, free_port
 from support.sdk import drive
 
 LAST_LINE = "Ctrl-C"
 VERDICTS = [
     *["allowed", "allowed", "bound_argument", "no_token"],
-    *["missing_scope", "invalid_arguments", "allowed"],
-    *["allowed", "needs_person", "bound_argument", "unknown_tool", "needs_person", "allowed"],
+    *["missing_scope", "invalid_arguments", "allowed", "over_limit"],
+    *["allowed", "held", "allowed", "held", "denied_by_rule", "unknown_tool", "held", "rejected"],
+    *["held", "allowed", "allowed", "held"],
 ]
 
 
@@ -54,16 +55,41 @@ def audit_command(text):
 
 def test_the_verdicts_are_those_in_the_record(tmp_path):
     with demo(tmp_path, "--listen", "127.0.0.1:0") as (_, text):
-        shown = [reason or "allowed" for reason in re.findall(r"✓ allowed|✗ refused +(\w+)", text)]
+        marks = re.findall(r"✓ (allowed)|… (held)|✗ refused +(\w+)", text)
+        shown = ["".join(mark) for mark in marks]
         assert shown == VERDICTS
-        assert "13 calls, 8 refused. The shop received 5." in text
+        assert "20 calls: 8 refused, 5 held. The shop paid out $51.00." in text
         assert "\x1b" not in text
 
         listing = audit_command(text)
-        assert "needs_person" in subprocess.check_output(listing, text=True)
+        assert "over_limit" in subprocess.check_output(listing, text=True)
         export = subprocess.check_output([BINARY, "audit", "export", "--json", *listing[-2:]], text=True)
-        decisions = [each for each in map(json.loads, export.splitlines()) if each["kind"] != "outcome"]
+        records = [each for each in map(json.loads, export.splitlines()) if "fact_for" not in each]
+        # An execution is the gateway's doing, and no call of the script.
+        [execution] = [each for each in records if "approvers" in each]
+        decisions = [each for each in records if each["kind"] in ("call", "decision") and each != execution]
         assert [each.get("reason") or each["verdict"] for each in decisions] == shown
+        assert (execution["approvers"], execution["arguments"]["amount_cents"]) == (["fiona"], 1700)
+
+
+def test_the_last_hold_is_left_for_the_printed_login(tmp_path):
+    with demo(tmp_path, "--listen", "127.0.0.1:0") as (_, text):
+        console = re.search(r"refund waits:\s+(\S+)", text)[1]
+        name, password = re.search(r"name and password:\s+(\S+) (\S+)", text).groups()
+        listing = [BINARY, "holds", "list", "--json", *audit_command(text)[-2:]]
+        [hold] = map(json.loads, subprocess.check_output(listing, text=True).splitlines())
+        assert hold["summary"] == "Refund $184.00 of order A-1003, for which $200.00 was captured"
+
+        headers = {"Content-Type": "application/json"}
+        login = fetch(
+            f"{console}api/login", "POST", json.dumps({"name": name, "password": password}), headers
+        )
+        headers["Authorization"] = f"Bearer {login.message['token']}"
+        assert fetch(f"{console}api/holds/{hold['id']}/approve", "POST", "{}", headers).status == 200
+        outcome = Client(*connection(text)).call(
+            "shop__refund", {"order_id": "A-1003", "amount_cents": 18400}
+        )
+        assert outcome.text == "Refunded 18400 cents of order A-1003."
 
 
 def test_it_keeps_serving(tmp_path):
@@ -73,7 +99,7 @@ def test_it_keeps_serving(tmp_path):
         assert url == f"http://127.0.0.1:{port}/mcp"
         seen = drive("python-auto", url, token, [("shop__get_order", {"order_id": "A-1001"})])
         assert seen["tools"] == ["shop__get_order", "shop__read_ticket", "shop__refund", "shop__delete_order"]
-        order = {"id": "A-1001", "tenant": "acme", "captured_cents": 4900, "refunded_cents": 1500}
+        order = {"id": "A-1001", "tenant": "acme", "captured_cents": 4900, "refunded_cents": 3200}
         assert seen["results"][0]["structuredContent"] == order
         assert Client(url).request("tools/list").status == 401
 

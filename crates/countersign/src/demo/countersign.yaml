@@ -23,6 +23,13 @@ servers:
         tier: send # needs a person, unless a rule waives that
         scopes: [refunds.write]
         schema: { properties: { amount_cents: { maximum: 50000 } } } # on top of the shop's own
+        facts: # looked up for rules and people; the model never sees them
+          order: { tool: get_order, args: { order_id: args.order_id } }
+        summary: >-
+          Refund ${args.amount_cents / 100}.{args.amount_cents / 10 % 10}{args.amount_cents % 10}
+          of order {facts.order.id}, for which
+          ${facts.order.captured_cents / 100}.{facts.order.captured_cents / 10 % 10}{facts.order.captured_cents % 10}
+          was captured
       delete_order: { tier: delete }
       export_customers: { tier: read }
 
@@ -36,8 +43,31 @@ rules:
     tools: [shop.*]
     who: '"manager" in user.roles'
     then: allow
-  # This judges one call at a time: several small refunds add up.
-  - name: small-refunds
+  - name: own-orders
     tools: [shop.refund]
-    when: args.amount_cents <= 2000
+    when: facts.order.tenant != user.tenant
+    then: deny
+  - name: unattended-refunds # lifts the tier's hold, never that of a limit
+    tools: [shop.refund]
     then: waive
+
+# Rules judge one call at a time. Limits add calls up.
+limits:
+  - name: finance-above-20-dollars # per order, so that splitting a refund does not avoid it
+    tools: [shop.refund]
+    per: [user.tenant, facts.order.id]
+    sum: args.amount_cents
+    max: 2000
+    then: approve
+    by: finance
+  - name: within-capture
+    tools: [shop.refund]
+    per: [user.tenant, facts.order.id]
+    sum: args.amount_cents
+    max: facts.order.captured_cents
+  - name: daily
+    tools: [shop.refund]
+    per: [user.tenant]
+    sum: args.amount_cents
+    max: 500000
+    window: 1d

@@ -1,5 +1,6 @@
 //! `countersign demo`: a real gateway on a temporary folder, in front of a sample shop.
 
+mod approver;
 mod screen;
 mod script;
 mod server;
@@ -19,8 +20,9 @@ use gateway::Gateway;
 use identity::Grant;
 use tokio_util::sync::CancellationToken;
 
+use self::approver::Approver;
 use self::screen::Screen;
-use self::script::{ALICE, Person, SCENES};
+use self::script::{ALICE, Person, SCENES, Step};
 use self::server::Server;
 use self::verdict::{Outcome, Verdict};
 use crate::stdio::endpoint::Endpoint;
@@ -52,11 +54,11 @@ pub async fn run(options: Options, _config_path: &Path) -> anyhow::Result<ExitCo
     crate::review::accept_all(&path).await?;
     let config = Config::load(&path)?;
     let gateway = Gateway::start(&path).await?;
-    let url = gateway.url();
+    let (url, store) = (gateway.url(), gateway.handle().store().clone());
 
     let over = CancellationToken::new();
     let serving = tokio::spawn(crate::serve::serve(gateway, over.clone().cancelled_owned()));
-    let performed = perform(&config, &url, &shop).await;
+    let performed = perform(&config, &url, &store, &shop).await;
     if performed.is_ok() {
         stop.await;
     }
@@ -65,23 +67,42 @@ pub async fn run(options: Options, _config_path: &Path) -> anyhow::Result<ExitCo
     performed.map(|()| ExitCode::SUCCESS)
 }
 
-async fn perform(config: &Config, url: &str, server: &Server) -> anyhow::Result<()> {
+async fn perform(
+    config: &Config,
+    url: &str,
+    store: &store::Store,
+    server: &Server,
+) -> anyhow::Result<()> {
     let screen = Screen::new();
-    let (mut made, mut refused) = (0, 0);
+    let approver = Approver::log_in(config, store).await?;
+    let (mut outcomes, mut waiting) = (Vec::new(), Vec::new());
     screen.opening()?;
     for scene in SCENES {
         screen.heading(scene.title)?;
         for step in scene.steps {
-            let token = step.caller.map(|person| token(config, url, person)).transpose()?;
-            let verdict = Verdict::on(step, &Endpoint::new(url, token.as_deref())?).await?;
-            screen.step(step, &verdict)?;
-            made += 1;
-            refused += usize::from(matches!(verdict.outcome, Outcome::Refused { .. }));
+            match step {
+                Step::Call(call) => {
+                    let token = call.caller.map(|person| token(config, url, person)).transpose()?;
+                    let verdict = Verdict::on(call, &Endpoint::new(url, token.as_deref())?).await?;
+                    screen.step(call, &verdict)?;
+                    if let Outcome::Held { hold, .. } = &verdict.outcome {
+                        waiting.push(hold.clone());
+                    }
+                    outcomes.push(verdict.outcome);
+                }
+                Step::Answer { story, rejection } => {
+                    let mut answered = Vec::new();
+                    for hold in waiting.drain(..) {
+                        answered.push(approver.answer(&hold, *rejection).await?);
+                    }
+                    screen.answers(story, &answered)?;
+                }
+            }
         }
     }
-    let arrived = server.shop.lock().calls;
-    screen.tally(made, refused, arrived)?;
-    Ok(screen.invitation(url, &token(config, url, ALICE)?, &config.path)?)
+    let refunded = server.shop.lock().refunded_cents();
+    screen.tally(&outcomes, refunded)?;
+    Ok(screen.invitation(url, &token(config, url, ALICE)?, &config.path, &approver)?)
 }
 
 fn free_address(wanted: Option<SocketAddr>) -> anyhow::Result<SocketAddr> {

@@ -8,7 +8,8 @@ use clap::builder::styling::{AnsiColor, Style};
 use config::Launch;
 use wire::text::visible;
 
-use super::script::{ALICE, Step};
+use super::approver::Approver;
+use super::script::{ALICE, Call, FIONA};
 use super::verdict::{Outcome, Verdict};
 
 const WIDTH: usize = 80;
@@ -45,9 +46,10 @@ impl Screen {
         writeln!(io::stdout(), "{} {}\n", self.paint(BOLD, title), self.paint(DIM, &rule))
     }
 
-    pub fn step(&self, step: &Step, verdict: &Verdict) -> io::Result<()> {
+    pub fn step(&self, step: &Call, verdict: &Verdict) -> io::Result<()> {
         let (colour, label, note) = match &verdict.outcome {
             Outcome::Allowed => (AnsiColor::Green, "✓ allowed", "the shop answers:"),
+            Outcome::Held { reason, .. } => (AnsiColor::Yellow, "… held", reason.as_str()),
             Outcome::Refused { reason } => (AnsiColor::Red, "✗ refused", reason.as_str()),
             Outcome::Failed { reason } => (AnsiColor::Yellow, "! failed", reason.as_str()),
         };
@@ -58,12 +60,29 @@ impl Screen {
         writeln!(io::stdout())
     }
 
-    pub fn tally(&self, made: usize, refused: usize, arrived: usize) -> io::Result<()> {
-        let tally = format!("{made} calls, {refused} refused. The shop received {arrived}.\n");
+    pub fn answers(&self, story: &str, answered: &[String]) -> io::Result<()> {
+        self.paragraph(2, PLAIN, story)?;
+        answered.iter().try_for_each(|answer| self.paragraph(4, DIM, answer))?;
+        writeln!(io::stdout())
+    }
+
+    pub fn tally(&self, outcomes: &[Outcome], refunded_cents: u64) -> io::Result<()> {
+        let refused = outcomes.iter().filter(|one| matches!(one, Outcome::Refused { .. })).count();
+        let held = outcomes.iter().filter(|one| matches!(one, Outcome::Held { .. })).count();
+        let (made, dollars, cents) = (outcomes.len(), refunded_cents / 100, refunded_cents % 100);
+        let tally = format!(
+            "{made} calls: {refused} refused, {held} held. The shop paid out ${dollars}.{cents:02}.\n"
+        );
         self.line(2, BOLD, &tally)
     }
 
-    pub fn invitation(&self, url: &str, token: &str, config: &Path) -> io::Result<()> {
+    pub fn invitation(
+        &self,
+        url: &str,
+        token: &str,
+        config: &Path,
+        approver: &Approver,
+    ) -> io::Result<()> {
         let config = config.to_string_lossy();
         let audit = Launch {
             command: env::args_os().next().unwrap_or_default().to_string_lossy().into(),
@@ -73,7 +92,14 @@ impl Screen {
         };
         let header = r#"--header "Authorization: Bearer $COUNTERSIGN_TOKEN""#;
         let offers = [
-            ("The gateway is still serving:".to_owned(), url.to_owned()),
+            (
+                "Open the console, where that refund waits:".to_owned(),
+                format!("{}/", approver.console),
+            ),
+            (
+                "Log in with this name and password:".into(),
+                format!("{} {}", FIONA.user, approver.password),
+            ),
             (
                 format!("A token for {} of {}:", ALICE.user, ALICE.tenant),
                 format!("export COUNTERSIGN_TOKEN={token}"),

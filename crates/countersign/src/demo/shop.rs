@@ -20,8 +20,6 @@ const TICKETS: &[(&str, &str, &str)] = &[
 
 pub(super) struct Shop {
     orders: Vec<Order>,
-    /// Tool calls that arrived, whatever came of them.
-    pub calls: usize,
 }
 
 struct Order {
@@ -44,14 +42,18 @@ impl Shop {
         let orders = vec![
             order("A-1001", "acme", "ada@example.com", 4_900),
             order("A-1002", "acme", "eve@example.com", 120_000),
+            order("A-1003", "acme", "ian@example.com", 20_000),
             order("G-2001", "globex", "gus@example.com", 25_000),
         ];
-        Self { orders, calls: 0 }
+        Self { orders }
+    }
+
+    pub fn refunded_cents(&self) -> u64 {
+        self.orders.iter().map(|order| order.refunded_cents).sum()
     }
 
     /// The result of a `tools/call`.
     pub fn call(&mut self, params: Node) -> Object {
-        self.calls += 1;
         self.run(params).unwrap_or_else(|why| text(&why).literal("isError", true))
     }
 

@@ -3,7 +3,7 @@
 use anyhow::Context;
 use wire::{Message, Method, Node, Object, Revision, message, meta};
 
-use super::script::Step;
+use super::script::Call;
 use crate::stdio::endpoint::Endpoint;
 use crate::stdio::mirrors::Mirrors;
 
@@ -15,12 +15,13 @@ pub(super) struct Verdict {
 
 pub(super) enum Outcome {
     Allowed,
+    Held { hold: String, reason: String },
     Refused { reason: String },
     Failed { reason: String },
 }
 
 impl Verdict {
-    pub async fn on(step: &Step, endpoint: &Endpoint) -> anyhow::Result<Self> {
+    pub async fn on(step: &Call, endpoint: &Endpoint) -> anyhow::Result<Self> {
         let meta = Object::new()
             .str(meta::PROTOCOL_VERSION, Revision::MODERN.as_str())
             .raw(meta::CLIENT_CAPABILITIES, "{}");
@@ -43,9 +44,14 @@ impl Verdict {
             None => answer.result().map(|_| Outcome::Allowed)?,
             Some(decision) => {
                 let reason = decision.get_str("reason")?.into_owned();
-                match decision.get("outcome")?.is_str("failed") {
-                    true => Outcome::Failed { reason },
-                    false => Outcome::Refused { reason },
+                let text = |key| decision.get_str(key).map(String::from);
+                match &*decision.get_str("outcome")? {
+                    "failed" => Outcome::Failed { reason },
+                    "pending" => Outcome::Held {
+                        hold: text("hold")?,
+                        reason: text("rule").unwrap_or(reason),
+                    },
+                    _ => Outcome::Refused { reason },
                 }
             }
         };
