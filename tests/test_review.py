@@ -85,7 +85,7 @@ def test_annotations_only_propose_a_tier(gateway, shop, shop_config, trust, flag
 def test_configuration_overrides_the_locks_tier(gateway, shop, shop_config):
     shop.tools["refund"]["annotations"] = {"readOnlyHint": True}
     shop_config["tools"] = {"refund": {"tier": "send"}}
-    gateway.assert_refused(gateway.start().client().call("shop__refund"), "needs_person")
+    assert gateway.start().client().call("shop__refund").decision["outcome"] == "pending"
     assert not shop.calls
 
 

@@ -121,7 +121,7 @@ def test_high_tier_needs_a_person_unless_waived(gateway, shop, shop_config, tier
     shop_config["tools"]["refund"] = {"tier": tier}
     add_rule(gateway, "small-refunds", "waive", when="args.amount_cents <= 500")
     client = gateway.start().client()
-    gateway.assert_refused(client.call("shop__refund", {"amount_cents": 501}), "needs_person")
+    assert client.call("shop__refund", {"amount_cents": 501}).decision["outcome"] == "pending"
     assert not shop.calls
     assert client.call("shop__refund", {"amount_cents": 500}).ok
 
@@ -131,6 +131,6 @@ def test_waiver_does_not_lift_a_rules_hold(gateway, shop, then):
     add_rule(gateway, "large-refunds", then, when="args.amount_cents > 500")
     add_rule(gateway, "unattended", "waive")
     client = gateway.start().client()
-    gateway.assert_refused(client.call("shop__refund", {"amount_cents": 501}), "needs_person")
+    assert client.call("shop__refund", {"amount_cents": 501}).decision["outcome"] == "pending"
     assert not shop.calls
     assert client.call("shop__refund", {"amount_cents": 500}).ok

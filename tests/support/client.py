@@ -135,9 +135,9 @@ class Client:
     def begin_call(self, name, arguments=None, headers=None, **params):
         return self.open("tools/call", {"name": name, "arguments": arguments or {}} | params, headers)
 
-    def converse(self, name, answer, method="tools/call"):
+    def converse(self, name, answer, method="tools/call", arguments=None):
         """Answers each question with `answer(question)`, in this era's way. Returns them and the reply."""
-        params, questions = {"name": name, "arguments": {}}, []
+        params, questions = {"name": name, "arguments": arguments or {}}, []
         if not self.modern:
             stream, answered = self.open(method, params), 0
 
