@@ -129,12 +129,7 @@ def test_a_call_in_flight_is_not_answered(gateway, shop, kind):
     assert "may have run" in refund_revoked_at(gate, gateway, kind).text
 
 
-SCOPES_ARE_CHECKED_EARLY = pytest.mark.xfail(
-    strict=True, reason="scopes are not checked again after a look-up"
-)
-
-
-@pytest.mark.parametrize("kind", ["tool", "user", pytest.param("scope", marks=SCOPES_ARE_CHECKED_EARLY)])
+@pytest.mark.parametrize("kind", ["tool", "scope", "user"])
 def test_a_call_that_waits_for_its_facts_is_not_sent(gateway, shop, kind):
     look_up_orders(gateway, shop)
     gate = shop.handlers["get_order"] = Gate(shop.handlers["get_order"])

@@ -7,10 +7,10 @@ use policy::Caller;
 use store::Hold;
 use wire::{Capabilities, Json, Message, Method, Reason, Refusal, Revision};
 
-use super::Call;
 use super::questions::PERSON_TIME;
 use super::relay::{Ending, Line};
 use super::rounds::Round;
+use super::{Call, resolve};
 use crate::client::{Client, Request};
 use crate::now;
 use crate::record::{Outcome, Record};
@@ -35,7 +35,8 @@ pub(crate) async fn execute(shared: &Arc<Shared>, hold: &Hold) {
     drop(match ended {
         Ok(outcome) => store.finish_hold(&hold.id, outcome, now()).await,
         Err(refusal) => {
-            store.fail_hold(&hold.id, refusal, record.outcome != Outcome::NotRun, now()).await
+            let may_have_run = record.outcome != Outcome::NotRun;
+            store.fail_hold(&hold.id, without_challenge(refusal), may_have_run, now()).await
         }
     });
 }
@@ -56,14 +57,7 @@ async fn run(
     let client = &request.client;
     let mut call = Call::of(request, record)?;
     call.executes = Some(hold.id.clone());
-    let checked = call.validate(request).map_err(|refusal| match refusal.reason {
-        // Whoever collects this has passed the check, and must not be sent for another token.
-        Reason::MissingScope => {
-            let message = "The token that made this call lacks a scope that it now needs, so it did not run; call again.";
-            Refusal::new(Reason::NotAllowed, message).detail(refusal.message)
-        }
-        _ => refusal,
-    })?;
+    let checked = call.validate(request)?;
     if call.item.pin != hold.call.pin
         || call.item.server.name != hold.call.server
         || checked.params() != hold.call.params
@@ -117,7 +111,7 @@ fn restore(shared: &Arc<Shared>, hold: &Hold) -> Result<Request, Refusal> {
         hold.call.endpoint.as_str().into(),
         Default::default(),
     );
-    let client = client.map_err(|revoked| Refusal { reason: Reason::Revoked, ..revoked })?;
+    let client = client.map_err(without_challenge)?;
     Ok(Request {
         client: Client {
             revision: Revision::MODERN,
@@ -127,6 +121,18 @@ fn restore(shared: &Arc<Shared>, hold: &Hold) -> Result<Request, Refusal> {
         method: message.method().and_then(|name| Method::parse(&name)).ok_or_else(damaged)?,
         message,
     })
+}
+
+/// Whoever collects an ending has a token that works, and must not be sent for another.
+fn without_challenge(refusal: Refusal) -> Refusal {
+    match refusal.reason {
+        Reason::RevokedCaller => Refusal { reason: Reason::Revoked, ..refusal },
+        Reason::MissingScope => {
+            let message = "The token that made this call lacks a scope that it now needs, so it did not run; call again.";
+            Refusal::new(Reason::NotAllowed, message)
+        }
+        _ => refusal,
+    }
 }
 
 /// Whether the files now in force would still take these claims from this issuer.
