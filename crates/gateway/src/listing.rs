@@ -100,6 +100,7 @@ async fn resources_of(
             let uri = entry.get_str("uri").filter(|uri| client.may_know(server, uri))?;
             policy::vet_resource(entry).ok()?;
             let mut patch = call::without_forged_meta(entry);
+            policy::remove_nulls(entry, &mut patch);
             patch.set(entry, "uri", quote(&client.exposed_uri(server, &uri)));
             Some(patch.render(entry))
         }));

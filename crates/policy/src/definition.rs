@@ -20,6 +20,7 @@ const MEMBERS: &[(Kind, &[&str])] = &[
     (Kind::Object, &["annotations", "execution", "outputSchema", "_meta"]),
     (Kind::Array, &["icons", "arguments", "sizes"]),
     (Kind::Bool, &["required"]),
+    (Kind::Number, &["size"]),
 ];
 const HINTS: &[(Kind, &[&str])] = &[
     (Kind::String, &["title", "taskSupport", "lastModified"]),
@@ -51,6 +52,16 @@ pub fn vet(section: Section, definition: Node) -> Result<(), String> {
 pub fn vet_resource(resource: Node) -> Result<(), String> {
     resource.get_str("name").ok_or("it has no name")?;
     check_members(resource)
+}
+
+/// Strict clients reject `null` where a member of a list's entry is optional.
+pub fn remove_nulls<'a>(entry: Node<'a>, patch: &mut Patch<'a>) {
+    let members = |keys: [&'static str; 2]| keys.into_iter().filter_map(|key| entry.get(key));
+    let lists = members(["arguments", "icons"]).flat_map(Node::items);
+    let inner = lists.chain(members(["annotations", "execution"])).flat_map(Node::members);
+    for (_, value) in entry.members().chain(inner).filter(|(_, value)| value.is_null()) {
+        patch.remove(value);
+    }
 }
 
 pub(crate) fn compile(section: Section, definition: Node) -> Result<Option<Input>, String> {
@@ -98,12 +109,27 @@ fn check_members(definition: Node) -> Result<(), String> {
 
 fn check_types(object: Node, expected: &[(Kind, &[&str])]) -> Result<(), String> {
     for (key, value) in object.members().filter(|(_, value)| !value.is_null()) {
-        if expected.iter().any(|(kind, keys)| value.kind() != *kind && keys.contains(&key.as_ref()))
-        {
-            return Err(format!("its `{key}` has the wrong type"));
+        match expected.iter().find(|(_, keys)| keys.contains(&key.as_ref())) {
+            Some((kind, _)) if value.kind() != *kind => {
+                return Err(format!("its `{key}` has the wrong type"));
+            }
+            Some(_) if !is_in_range(&key, value) => {
+                return Err(format!("its `{key}` has a value that MCP does not allow"));
+            }
+            _ => {}
         }
     }
     Ok(())
+}
+
+fn is_in_range(key: &str, value: Node) -> bool {
+    match key {
+        "theme" => value.is_str("light") || value.is_str("dark"),
+        "sizes" => value.items().all(|size| size.kind() == Kind::String),
+        "audience" => value.items().all(|role| role.is_str("user") || role.is_str("assistant")),
+        "priority" => value.as_f64().is_some_and(|priority| (0.0..=1.0).contains(&priority)),
+        _ => true,
+    }
 }
 
 /// Some clients take only objects for the properties of a tool's schemas.
@@ -117,15 +143,7 @@ fn spell_out_booleans<'a>(schema: Node<'a>, patch: &mut Patch<'a>) {
 
 pub(crate) fn render(item: &Item, definition: Node, view: View) -> String {
     let mut patch = Patch::new();
-    // Strict clients reject `null` where a member is optional.
-    let lists = ["arguments", "icons"]
-        .into_iter()
-        .filter_map(|key| definition.get(key))
-        .flat_map(Node::items);
-    let inner = lists.chain(definition.get("annotations")).flat_map(Node::members);
-    for (_, value) in definition.members().chain(inner).filter(|(_, value)| value.is_null()) {
-        patch.remove(value);
-    }
+    remove_nulls(definition, &mut patch);
     if let Some(output) = definition.get("outputSchema") {
         modernize(output, &mut patch);
         spell_out_booleans(output, &mut patch);

@@ -25,7 +25,7 @@ mod uri;
 pub use caller::Caller;
 pub use catalog::{Item, Policy, Server};
 pub use decide::{Action, Allowed, Checked, Occasion};
-pub use definition::{View, vet, vet_resource};
+pub use definition::{View, remove_nulls, vet, vet_resource};
 pub use limits::Charge;
 pub use need::{ADMIN, APPROVER, AUDITOR, Cause, Need, Person};
 pub use outlook::{Outlook, Prospect};
