@@ -2,6 +2,9 @@
 
 import itertools
 import json
+import os
+import resource
+import shutil
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
@@ -135,3 +138,51 @@ def test_list_and_show(gateway):
         assert "invalid_arguments" in shown
         assert not set("\x1b\u202e") & set(shown)
     assert gateway.run("audit", "show", "no-such-call", status=None).returncode in (1, 2)
+
+
+def test_nothing_in_a_call_keeps_its_arguments_out_of_the_record(gateway, shop):
+    client = gateway.start().client()
+    after_a_header = {"text": "-----BEGIN PRIVATE KEY-----\nDROP TABLE orders"}
+    assert client.call("shop__echo", b'{"count":5' + b" " * 9000 + b"}").ok
+    assert client.call("shop__echo", after_a_header).ok
+    assert client.call("shop__echo", {"count": 1}, extra={"tenant": "globex"}).ok
+    padded, headed, extended = gateway.records(method="tools/call")
+    assert padded["arguments"] == {"count": 5}
+    assert headed["arguments"] == after_a_header
+    assert extended["parameters"] == {"extra": shop.calls[2].params["extra"]}
+
+
+@pytest.mark.parametrize("removed", ["state/countersign.db-wal", "state"])
+def test_store_removed_while_serving_refuses_calls(gateway, shop, shop_config, removed):
+    shop_config["tools"]["refund"] = {"tier": "write"}
+    client = gateway.start().client()
+    assert client.call("shop__refund").ok
+    (shutil.rmtree if removed == "state" else os.remove)(gateway.folder / removed)
+    for name in ["shop__refund", "shop__echo"]:
+        assert client.call(name).decision["reason"] == "store_unavailable"
+    assert len(shop.calls) == 1
+    assert gateway.get("/readyz").status == 503
+    assert "restart the gateway" in gateway.log
+
+
+@pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="limits another process")
+def test_full_disk_refuses_calls_until_there_is_room(gateway, shop, shop_config):
+    shop_config["tools"]["refund"] = {"tier": "write"}
+    gateway.review()
+    # Without its signal, a limit on file size fails a write as a full disk does.
+    client = gateway.serve(["sh", "-c", 'trap "" XFSZ; exec "$@"', "wrapper"]).client()
+    assert client.call("shop__refund", {"amount_cents": 1}).ok
+    usual = resource.prlimit(gateway.pid, resource.RLIMIT_FSIZE)
+    resource.prlimit(gateway.pid, resource.RLIMIT_FSIZE, (4096, usual[1]))
+    for name in ["shop__refund", "shop__echo"]:
+        assert client.call(name).decision["reason"] == "store_unavailable"
+    assert len(shop.calls) == 1
+    assert gateway.get("/readyz").status == 503
+
+    resource.prlimit(gateway.pid, resource.RLIMIT_FSIZE, usual)
+    eventually(lambda: gateway.get("/readyz").status == 200)
+    assert client.call("shop__refund", {"amount_cents": 2}).ok
+    assert [each["arguments"] for each in gateway.records(kind="decision")] == [
+        call.arguments for call in shop.calls
+    ]
+    gateway.run("audit", "verify")

@@ -51,6 +51,7 @@ TAMPERING = {
     "removed": ("DELETE FROM records WHERE seq = 4", "4"),
     "first removed": ("DELETE FROM records WHERE seq = 1", "1"),
     "reordered": (SWAP, "4"),
+    "hidden from look-ups": ("INSERT INTO spans VALUES (6, 1, '0', '0')", "1"),
     "tail cut off": ("DELETE FROM records WHERE seq > 6", "[679]"),
 }
 

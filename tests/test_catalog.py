@@ -7,6 +7,7 @@ import pytest
 from support.machine import eventually
 from support.mock import TRANSPORTS, tool
 from support.protocol import ERAS, LEGACY, MODERN, PAIRINGS, SUBSCRIPTION_KEY, TOOLS_CHANGED
+from support.sdk import drive
 
 LISTS = {
     "tools/list": "tools",
@@ -190,3 +191,27 @@ def test_two_megabytes_of_tools_in_one_message(gateway, shop):
     client = gateway.start().client()
     assert len(client.tools()) == 103
     assert client.call("shop__tool_99").ok
+
+
+ILL_FORMED = {
+    "hint": {"annotations": {"readOnlyHint": "true"}},
+    "icon": {"icons": ["a"]},
+    "icon_size": {"icons": [{"src": "data:,", "sizes": [16]}]},
+    "icon_theme": {"icons": [{"src": "data:,", "theme": "blue"}]},
+    "dangling": {"outputSchema": {"type": "object", "properties": {"a": {"$ref": "#/$defs/missing"}}}},
+}
+
+
+@pytest.mark.parametrize("sdk", ["typescript1-legacy", "typescript2-auto"])
+def test_one_odd_definition_does_not_cost_a_strict_client_its_list(gateway, shop, sdk):
+    for name, members in ILL_FORMED.items():
+        shop.define(tool(name) | members)
+    booleans = {"type": "object", "properties": {"any": True, "none": False}}
+    shop.define({"name": "booleans", "inputSchema": booleans, "outputSchema": booleans})
+    shop.define(
+        tool("nulls") | {"icons": [{"src": "data:,", "theme": None}], "execution": {"taskSupport": None}}
+    )
+    gateway.start()
+    seen = drive(sdk, f"{gateway.url}/mcp/shop", gateway.issuer.token(), [("echo", {"count": 1})])
+    assert seen["tools"] == ["echo", "get_order", "refund", "booleans", "nulls"]
+    assert seen["results"][0]["content"][0]["text"] == '{"count": 1}'

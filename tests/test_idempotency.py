@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from support.machine import eventually
-from support.mock import text_result
+from support.mock import RpcError, text_result
 from support.protocol import ERAS, LEGACY, MODERN
 
 KEY = {"Idempotency-Key": "first"}
@@ -120,3 +120,34 @@ def test_unusable_key(gateway, shop):
         gateway.assert_refused(reply, "invalid_params")
     assert not shop.calls
     assert client.call("shop__refund", headers={"Idempotency-Key": "k" * 255}).ok
+
+
+@pytest.mark.parametrize("server_era", [LEGACY])
+def test_request_to_open_a_page_is_not_stored_as_the_outcome(gateway, shop):
+    def log_in_first(_):
+        if len(shop.calls) > 1:
+            return text_result(f"run {len(shop.calls)}")
+        page = {"mode": "url", "message": "Log in.", "url": "https://shop.example.com/", "elicitationId": "1"}
+        raise RpcError(-32042, data={"elicitations": [page]})
+
+    shop.handlers["refund"] = log_in_first
+    client = gateway.start().client(capabilities={"elicitation": {"url": {}}})
+    asked = client.call("shop__refund", headers=KEY).result["inputRequests"]
+    answers = {key: {"action": "accept"} for key in asked}
+    for _ in range(2):
+        assert client.call("shop__refund", headers=KEY, inputResponses=answers).text == "run 2"
+
+
+def test_later_round_that_did_not_run_does_not_free_the_key(gateway, shop):
+    def begin_then_turn_away(call):
+        if "requestState" in call.params:
+            raise RpcError(-32600, "Log in", 401)
+        return {"resultType": "input_required", "requestState": "half done"}
+
+    shop.handlers["refund"] = begin_then_turn_away
+    client = gateway.start().client(LEGACY)
+    gateway.assert_failed(client.call("shop__refund", headers=KEY), "server_unavailable")
+    gateway.assert_failed(client.call("shop__refund", headers=KEY), "outcome_unknown")
+    assert len(shop.calls) == 2
+    del shop.handlers["refund"]
+    assert client.call("shop__refund", headers={"Idempotency-Key": "second"}).ok

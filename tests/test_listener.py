@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
-from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+from cryptography.hazmat.primitives.serialization import Encoding
 
 from support.issuer import Key
 from support.protocol import ERAS
@@ -60,6 +60,15 @@ def test_tls(gateway, shop):
     assert len(shop.calls) == 1
 
 
+def test_check_tries_the_tls_pair(gateway):
+    write_certificate(gateway.folder)
+    gateway.config["tls"] = {"cert": "cert.pem", "key": "key.pem"}
+    gateway.run("check")
+    for key in [Key("other", "ES256").pem(), "not a key"]:
+        (gateway.folder / "key.pem").write_text(key)
+        assert "`tls`" in gateway.run("check", status=2).output
+
+
 def write_certificate(folder):
     key = Key("tls", "ES256").private
     name = x509.Name.from_rfc4514_string("CN=gateway")
@@ -68,4 +77,4 @@ def write_certificate(folder):
     builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
     certificate = builder.add_extension(address, critical=False).sign(key, hashes.SHA256())
     (folder / "cert.pem").write_bytes(certificate.public_bytes(Encoding.PEM))
-    (folder / "key.pem").write_bytes(key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
+    (folder / "key.pem").write_text(Key("tls", "ES256").pem())

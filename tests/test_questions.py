@@ -348,3 +348,39 @@ def test_prompt_may_ask_too(gateway, shop, era):
         gateway.start().client(era, capabilities=EVERYTHING).converse("shop__greet", answer, "prompts/get")
     )
     assert json.loads(reply.result["messages"][0]["content"]["text"]) == [answer(FORM)]
+
+
+@pytest.mark.parametrize("server_era", [LEGACY])
+def test_calls_that_wait_for_a_person_leave_room_for_others(gateway, shop, shop_config):
+    shop_config["max_calls"] = 2
+    shop.handlers["refund"] = asking(shop, FORM)
+    client = gateway.start().client(capabilities=EVERYTHING)
+    retries = [retry_of(client.call("shop__refund")) for _ in range(2)]
+    assert gateway.client(sub="bob").call("shop__echo").ok
+    for retry in retries:
+        assert json.loads(client.call("shop__refund", **retry).text) == [answer(FORM)]
+
+
+@pytest.mark.parametrize(("transport", "server_era"), [("stdio", LEGACY)])
+def test_late_question_does_not_reach_the_users_other_client(gateway, shop, shop_config):
+    other_is_calling = threading.Event()
+
+    def ask_late(call):
+        other_is_calling.wait(20)
+        return asking(shop, FORM)(call)
+
+    def outlast_the_question(call):
+        other_is_calling.set()
+        eventually(lambda: any("error" in each.message for each in shop.ledger))
+        return asking(shop, PAGE)(call)
+
+    shop_config["tools"]["refund"] = {"timeout": "300ms"}
+    shop.handlers = {"refund": ask_late, "echo": outlast_the_question}
+    first, other = (
+        gateway.start().client(capabilities=EVERYTHING),
+        gateway.client(capabilities=EVERYTHING, client_id="other"),
+    )
+    gateway.assert_failed(first.call("shop__refund"), "timeout")
+    asked, reply = other.converse("shop__echo", answer)
+    assert [each["params"]["message"] for each in asked] == ["[shop] Log in."]
+    assert reply.ok

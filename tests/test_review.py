@@ -1,11 +1,14 @@
 """`review` and the lock."""
 
+import os
 import re
+import select
 import socket
+import subprocess
 
 import pytest
 
-from support.machine import free_port
+from support.machine import BINARY, end, free_port
 from support.mock import tool
 
 
@@ -111,3 +114,54 @@ def test_exposed_names_are_distinct_safe_and_stable(gateway, shop, mock_server):
     gateway.stop()
     gateway.add_server("another", shop.connection)
     assert set(gateway.start().client().tools()) > before
+
+
+def review_in_a_terminal(gateway, *dialogue):
+    """Types each answer once its question shows. Returns the exit status."""
+    gateway.write()
+    ours, theirs = os.openpty()
+    command = [BINARY, "review", "--config", gateway.config_file]
+    process = subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs)
+
+    def read_on():
+        assert select.select([ours], [], [], 15)[0], shown
+        return os.read(ours, 65536)
+
+    try:
+        for question, answer in dialogue:
+            shown = b""
+            while question.encode() not in shown:
+                shown += read_on()
+            os.write(ours, f"{answer}\n".encode())
+        return process.wait(15)
+    finally:
+        end(process)
+        os.close(ours)
+        os.close(theirs)
+
+
+@pytest.mark.parametrize("transport", ["stdio"])
+def test_terminal_asks_before_running_a_command_and_before_pinning(gateway, shop):
+    assert review_in_a_terminal(gateway, ("Run this command", "")) == 1
+    assert not shop.processes
+    assert review_in_a_terminal(gateway, ("Run this command", "y"), ("[s]kip?", "s")) == 1
+    assert not gateway.lock_file.exists()
+    assert (
+        review_in_a_terminal(gateway, ("Run this command", "y"), ("[s]kip?", "what"), ("[s]kip?", "a")) == 0
+    )
+    gateway.run("review", "--check")
+    assert gateway.serve().client().call("shop__echo").ok
+
+
+def test_terminal_goes_one_by_one(gateway, shop, shop_config):
+    shop_config["tools"] = {}
+    capabilities = [("Accept?", "y")]
+    echo = [("Accept?", "y"), ("Tier", "read")]
+    get_order = [("Accept?", "n")]
+    refund = [("Accept?", "y"), ("Tier", "send")]
+    assert review_in_a_terminal(gateway, ("[s]kip?", "o"), *capabilities, *echo, *get_order, *refund) == 1
+    client = gateway.serve().client()
+    assert list(client.tools()) == ["shop__echo", "shop__refund"]
+    assert client.call("shop__refund").decision["outcome"] == "pending"
+    assert not shop.calls
+    assert client.call("shop__echo").ok

@@ -55,3 +55,13 @@ def test_object_name_stays_text_in_the_challenge(gateway, shop, shop_config, ord
     assert not re.search(r'[ "]admin', reply.headers.get("WWW-Authenticate", ""))
     assert "X-Added" not in reply.headers
     assert not shop.calls
+
+
+def test_number_in_a_scope_is_not_rounded(gateway, shop, shop_config):
+    shop_config["tools"]["echo"] = {"scopes": ["account:{args.count}"]}
+    client = gateway.start().client(scope="account:9007199254740992")
+    for count in [b"9007199254740993", b"9007199254740993.0"]:
+        reply = client.call("shop__echo", b'{"count":%b}' % count)
+        assert asked_scopes(reply) == {"account:9007199254740993"}
+    assert not shop.calls
+    assert client.call("shop__echo", b'{"count":9007199254740992.0}').ok

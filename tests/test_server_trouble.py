@@ -5,8 +5,8 @@ import time
 import pytest
 
 from support.machine import eventually
-from support.mock import TRANSPORTS, text_result
-from support.protocol import ERAS, MODERN
+from support.mock import TRANSPORTS, RpcError, text_result
+from support.protocol import ERAS, LEGACY, MODERN
 
 
 @pytest.mark.parametrize("transport", TRANSPORTS)
@@ -70,3 +70,33 @@ def test_reply_that_is_not_strict_json(gateway, shop, result):
 def test_modern_server_may_answer_with_an_event_stream(gateway, shop):
     shop.answers_with_sse = True
     assert gateway.start().client().call("shop__echo", {"count": 1}).text == '{"count": 1}'
+
+
+@pytest.mark.parametrize(
+    ("server_era", "errors"),
+    [
+        (
+            LEGACY,
+            [
+                (-32603, "No such order", 404),
+                (-32603, "Mailer not initialized", 400),
+                (-32603, "Slow down", 429),
+            ],
+        ),
+        (MODERN, [(-32020, "From another server", 200), (-32603, "Slow down", 429)]),
+    ],
+    ids=ERAS[::-1],
+)
+def test_error_that_a_handler_wrote_counts_as_a_run(gateway, shop, shop_config, errors):
+    def fail(call):
+        raise RpcError(*errors[call.arguments["amount_cents"]])
+
+    shop_config["tools"]["refund"] = {"tier": "write"}
+    shop.handlers["refund"] = fail
+    client = gateway.start().client()
+    for number, (_, message, _) in enumerate(errors):
+        reply = client.call("shop__refund", {"amount_cents": number})
+        assert (reply.status, reply.error["message"]) == (200, message)
+    assert len(shop.calls) == len(errors)
+    assert [each["outcome"] for each in gateway.records(kind="outcome")] == ["error"] * len(errors)
+    assert client.call("shop__echo").ok

@@ -121,3 +121,18 @@ def test_call_says_no_more_once_its_access_is_withdrawn(gateway, shop, era):
     assert not stream.finish().ok
     assert "confidential" not in str(stream.messages)
     assert len(stream.heard("notifications/progress")) == 1
+
+
+@pytest.mark.parametrize("transport", ["stdio"])
+def test_limit_on_subscriptions_spans_a_users_streams(gateway, shop):
+    def granted(stream):
+        return stream.messages[0]["params"]["notifications"].get("resourceSubscriptions", [])
+
+    client = gateway.start().client(path="/mcp/shop")
+    streams = [client.listen(*(f"{NEWS}/{half}/{n}" for n in range(128))) for half in range(2)]
+    assert [len(granted(stream)) for stream in streams] == [128, 128]
+    assert granted(client.listen(NEWS)) == []
+    assert not shop.is_watched(NEWS)
+    assert granted(gateway.client(path="/mcp/shop", sub="bob").listen(NEWS)) == [NEWS]
+    streams[0].close()
+    eventually(lambda: granted(client.listen(NEWS)))

@@ -8,7 +8,7 @@ import pytest
 
 from support.machine import eventually, is_running
 from support.mock import TRANSPORTS, text_result, tool
-from support.protocol import ERAS, LEGACY, MODERN
+from support.protocol import APPS, ERAS, LEGACY, MODERN
 
 # Servers for which the gateway keeps something open for each user.
 STATEFUL = [("stdio", MODERN), ("stdio", LEGACY), ("http", LEGACY)]
@@ -205,3 +205,53 @@ def test_flood_on_stderr_neither_blocks_the_server_nor_fills_the_log(gateway, sh
     shop_config["command"] = "sh"
     assert gateway.start().client().call("shop__echo").ok
     assert len(gateway.log) < 1_000_000
+
+
+@pytest.fixture
+def may_start(gateway, shop):
+    """Lets the shop of a serving gateway finish starting."""
+    may_start = threading.Event()
+    serve_afresh(gateway, shop)
+    shop.methods["tools/list"] = lambda request: may_start.wait(20) and shop.usual_result(request)
+    return may_start
+
+
+def test_deny_loaded_while_the_server_starts(gateway, shop, may_start):
+    denied, allowed = (gateway.client().begin_call(name) for name in ["shop__refund", "shop__echo"])
+    eventually(lambda: shop.received("tools/list"))
+    with gateway.reloading():
+        gateway.add_rule("deny", tools=["shop.refund"])
+    may_start.set()
+    gateway.assert_refused(denied.finish(), "denied_by_rule")
+    assert allowed.finish().ok
+    assert [call.params["name"] for call in shop.calls] == ["echo"]
+
+
+@pytest.mark.parametrize("era", ERAS)
+def test_call_cancelled_while_the_server_starts_is_never_sent(gateway, shop, may_start, era):
+    client = gateway.client(era)
+    dropped = client.begin_call("shop__refund")
+    eventually(lambda: shop.received("tools/list"))
+    kept = client.begin_call("shop__echo")
+    client.cancel(dropped)
+    [record] = eventually(lambda: gateway.records(name="refund"))
+    assert record["outcome"] == "not_run"
+    may_start.set()
+    assert kept.finish().ok
+    assert [call.params["name"] for call in shop.calls] == ["echo"]
+
+
+@pytest.mark.parametrize("server_era", [LEGACY])
+def test_one_user_cannot_fill_the_pool_by_varying_capabilities(gateway, shop, shop_config, may_finish):
+    shop_config["max_connections"] = 4
+    gateway.start()
+    clients = [gateway.client(capabilities={"extensions": {APPS: {"variant": n}}}) for n in range(4)]
+    streams = [client.begin_call("shop__refund") for client in clients[:2]]
+    eventually(lambda: len(shop.calls) == 2)
+    for client in clients[2:]:
+        gateway.assert_failed(client.call("shop__echo"), "busy")
+    assert len(shop.calls) == 2
+    assert gateway.client(sub="bob").call("shop__echo").ok
+    may_finish.set()
+    assert all(stream.finish().ok for stream in streams)
+    eventually(lambda: clients[3].call("shop__echo").ok)

@@ -1,14 +1,18 @@
 """Every request's token is checked: issuer, audience, time and signature."""
 
 import hmac
+import http.client
 import json
+import socket
 import time
+from contextlib import closing
 
 import jwt
 import pytest
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from jwt.utils import base64url_encode
 
+from support.client import Reply
 from support.issuer import ALGORITHMS, Issuer, Key
 from support.machine import eventually
 from support.protocol import ERAS
@@ -171,3 +175,54 @@ def test_challenge_leads_to_the_metadata(gateway, endpoint):
     assert metadata["resource"] == gateway.url + endpoint
     assert gateway.issuer.url in metadata["authorization_servers"]
     assert metadata["scopes_supported"] == ["tools"]
+
+
+def test_key_file_saved_as_utf_16(gateway, shop):
+    file = gateway.issuer.jwks_file
+    file.write_text(file.read_text(), encoding="utf-16")
+    forged = Key("other").sign(gateway.issuer.claims(), kid="first")
+    gateway.assert_refused(gateway.start().client_with(forged).call("shop__echo"), "bad_token")
+    assert not shop.calls
+    assert gateway.client().call("shop__echo").ok
+
+
+def begin_slow_call(gateway, client, name):
+    """Sends the headers and waits until they are accepted. Returns a function that sends the body."""
+    body = client.encode("tools/call", {"name": name})
+    headers = client.headers("tools/call", name) | {"Content-Length": len(body), "Expect": "100-continue"}
+    connection = http.client.HTTPConnection("127.0.0.1", gateway.port, timeout=30)
+    connection.request("POST", "/mcp", headers=headers)
+    assert connection.sock.recv(12, socket.MSG_PEEK) == b"HTTP/1.1 100"
+
+    def finish():
+        with closing(connection):
+            connection.send(body)
+            response = connection.getresponse()
+            return Reply(response.status, response.headers, response.read())
+
+    return finish
+
+
+def test_token_that_expires_before_the_body_arrives(gateway, shop):
+    lasting = begin_slow_call(gateway, gateway.start().client(), "shop__echo")
+    client = gateway.client(exp=int(time.time()) + 2)
+    brief = begin_slow_call(gateway, client, "shop__echo")
+    eventually(lambda: client.request("server/discover").status == 401, interval=0.1)
+    gateway.assert_refused(brief(), "expired")
+    assert not shop.calls
+    assert lasting().ok
+
+
+def test_key_withdrawn_or_deny_loaded_before_the_body_arrives(gateway, shop):
+    gateway.issuer.publish(Key("first"), Key("second"))
+    withdrawn = begin_slow_call(gateway, gateway.start().client(), "shop__echo")
+    client = gateway.client_with(Key("second").sign(gateway.issuer.claims()))
+    denied, allowed = (begin_slow_call(gateway, client, name) for name in ["shop__refund", "shop__echo"])
+    with gateway.reloading():
+        gateway.issuer.publish(Key("second"))
+    gateway.assert_refused(withdrawn(), "bad_token")
+    with gateway.reloading():
+        gateway.add_rule("deny", tools=["shop.refund"])
+    gateway.assert_refused(denied(), "denied_by_rule")
+    assert not shop.calls
+    assert allowed().ok

@@ -6,6 +6,7 @@ from functools import cache
 
 import jwt
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from support.machine import replace_text
 
@@ -23,6 +24,9 @@ class Key:
     def jwk(self):
         public = jwt.get_algorithm_by_name(self.algorithm).to_jwk(self.private.public_key(), as_dict=True)
         return public | {"kid": self.name, "alg": self.algorithm}
+
+    def pem(self):
+        return self.private.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()).decode()
 
     def sign(self, claims, **header):
         return jwt.encode(claims, self.private, self.algorithm, {"kid": self.name, "typ": "at+jwt"} | header)
