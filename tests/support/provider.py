@@ -14,9 +14,9 @@ class Provider:
         self.config = {"issuer": self.url, "claims": {"tenant": "org_id", "roles": "groups"}}
 
     @contextmanager
-    def running(self, key_id="first"):
+    def running(self, key_id="first", *console_url):
         """Each run has a new signing key."""
-        with listening([NODE, SUPPORT / "provider.mjs", str(self.port), key_id], self.port):
+        with listening([NODE, SUPPORT / "provider.mjs", str(self.port), key_id, *console_url], self.port):
             yield self
 
     def token(self, resource):

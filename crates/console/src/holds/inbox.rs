@@ -37,11 +37,12 @@ impl Inbox {
     pub(super) async fn of(console: &Console, person: &Person) -> Result<Self> {
         let store = console.gateway.store();
         let ended = HoldState::ALL.iter().filter(|state| !OPEN_STATES.contains(state));
-        let open = store.holds_for(person, OPEN_STATES, MAX_LISTED).await?;
+        let mut open = store.holds_for(person, OPEN_STATES, MAX_LISTED).await?;
         let recent = store.holds_for(person, &ended.copied().collect::<Vec<_>>(), RECENT).await?;
         let mut inbox = Self { recent, is_cut: open.len() == MAX_LISTED, ..Self::default() };
         // Oldest first, so that a new hold moves no row from under the pointer.
-        for hold in open.into_iter().rev() {
+        open.sort_by(|a, b| a.call.id.cmp(&b.call.id));
+        for hold in open {
             if hold.awaits(person) || hold.may_be_settled_by(person) {
                 inbox.to_answer.push(hold);
             } else if person.is_user_of(&hold.call.caller) {

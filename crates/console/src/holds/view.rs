@@ -177,8 +177,8 @@ fn split(params: &str) -> (Option<String>, Option<String>) {
 
 fn undoing(reversible: Option<bool>, tier: Tier) -> &'static str {
     match (reversible, tier) {
-        (Some(true), _) => "It can be undone, says the operator.",
-        (Some(false), _) => "It cannot be undone, says the operator.",
+        (Some(true), _) => "The operator states that it can be undone.",
+        (Some(false), _) => "The operator states that it cannot be undone.",
         (None, Tier::Read) => "Not stated. Its tier suggests that it changes nothing.",
         (None, Tier::Write) => "Not stated. Its tier suggests that it can be changed back.",
         (None, _) => "Not stated. Its tier suggests that it cannot be undone.",
