@@ -104,7 +104,7 @@ def test_everyone_sees_only_what_is_theirs_to_see(gateway, calls, name, sees):
             assert (call in login.page(f"{prefix}/activity", user=user)) == (user in sees)
     periods = login.get("/api/activity/charts").message["periods"]
     assert sum(period["calls"] for period in periods) == len(sees)
-    assert bool(login.records(kind="login")) == (name in ("root", "audrey"))
+    assert bool(login.records(kind="login", user="root")) == (name in ("root", "audrey"))
 
 
 @pytest.mark.parametrize("name", LOGINS)

@@ -29,7 +29,7 @@ pub struct Frame {
 
 impl Frame {
     pub fn navigation(&self) -> Vec<(&'static str, &'static str)> {
-        let oversees = self.person.has(policy::ADMIN) || self.person.has(policy::AUDITOR);
+        let oversees = self.person.oversees();
         let entries = [
             ("/", "Inbox"),
             ("/servers", "Servers"),

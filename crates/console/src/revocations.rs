@@ -6,7 +6,7 @@ use axum::response::Redirect;
 use axum::routing::{get, post};
 use axum::{Form, Json, Router};
 use config::Lock;
-use policy::{ADMIN, AUDITOR, Person, Revocable};
+use policy::{ADMIN, Person, Revocable};
 use serde::{Deserialize, Serialize};
 use store::Revocation;
 use wire::text::excerpt;
@@ -96,7 +96,7 @@ async fn list(
     State(console): State<Console>,
     Visitor { person, .. }: Visitor,
 ) -> Result<Json<Vec<RevocationView>>> {
-    if !(person.staff && (person.has(ADMIN) || person.has(AUDITOR))) {
+    if !(person.staff && person.oversees()) {
         return Err(Error::forbidden("Only staff who are admins or auditors see revocations."));
     }
     Ok(Json(console.gateway.store().revocations().await?.into_iter().map(Into::into).collect()))

@@ -53,11 +53,14 @@ impl Item {
         let meant: Vec<&Rule> = meant.map(AsRef::as_ref).collect();
         let (prospect, notes) = match self.certain_needs(subject) {
             Ok(needs) => self.weigh(&meant, &needs),
-            Err(Refusal { reason: Reason::MissingScope, message, .. }) => {
-                (Prospect::MissingScope, vec![message])
+            Err(Refusal { reason: Reason::MissingScope, remedy: Some(scopes), .. }) => {
+                (Prospect::MissingScope, vec![format!("It needs the scopes “{scopes}”.")])
             }
-            Err(refusal) => {
-                (Prospect::Refused, vec![refusal.detail.clone().unwrap_or(refusal.message)])
+            Err(Refusal { reason: Reason::DeniedByRule, rule: Some(rule), .. }) => {
+                (Prospect::Refused, vec![format!("The rule “{rule}” denies it.")])
+            }
+            Err(Refusal { detail, message, .. }) => {
+                (Prospect::Refused, vec![detail.unwrap_or(message)])
             }
         };
         let limits = self.limits.iter().map(|limit| limit.source.name.value.clone());

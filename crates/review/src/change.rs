@@ -161,11 +161,12 @@ impl Change {
         diff.unified_diff().to_string()
     }
 
-    /// The whole text in runs of words that are kept, deleted or inserted.
+    /// The whole text in runs of words that are kept, deleted or inserted. Hidden characters are
+    /// left for the caller to show.
     pub fn words(&self) -> Vec<(ChangeTag, String)> {
         let [before, after] =
-            [&self.before, &self.after].map(|text| visible(text.as_deref().unwrap_or_default()));
-        let diff = TextDiff::configure().timeout(DIFF_PATIENCE).diff_words(&*before, &*after);
+            [&self.before, &self.after].map(|text| text.as_deref().unwrap_or_default());
+        let diff = TextDiff::configure().timeout(DIFF_PATIENCE).diff_words(before, after);
         let mut runs = Vec::<(ChangeTag, String)>::new();
         for word in diff.iter_all_changes() {
             match runs.last_mut() {

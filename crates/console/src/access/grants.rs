@@ -48,7 +48,7 @@ pub fn of(gateway: &Handle, caller: Caller, uses: &Uses) -> Vec<Grant> {
         let latest = gateway.server(&item.server.name).and_then(|server| server.latest());
         if drift(item, latest.as_deref()).is_some() {
             outlook.prospect = policy::Prospect::Refused;
-            outlook.notes = vec![item.drifted().message];
+            outlook.notes = vec!["It has changed or gone since it was reviewed.".into()];
         }
         Some(Grant {
             tier: item.has_tier().then_some(item.tier),

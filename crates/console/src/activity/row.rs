@@ -8,6 +8,10 @@ use wire::text::excerpt;
 
 use super::chart::duration;
 
+/// What people open a record for. These come first.
+const TELLING: [&str; 9] =
+    ["arguments", "verdict", "rules", "reason", "detail", "outcome", "approvers", "by", "note"];
+
 /// Members that are missing from the record are empty.
 pub struct Row {
     pub call: String,
@@ -42,6 +46,10 @@ impl Row {
             (Some(what), Some(name)) => Some(format!("{what} {name}")),
             (_, target) => target.or_else(|| text(&["method"])),
         };
+        let otherwise = || match entry.is(&["kind"], "login") {
+            true => "console".into(),
+            false => "unread request".into(),
+        };
         let result = [
             entry.result().map(|result| result.replace('_', " ")),
             text(&["by"]).map(|by| format!("by {by}")),
@@ -55,7 +63,7 @@ impl Row {
             user: short(&["caller", "subject"]),
             tenant: short(&["caller", "tenant"]),
             client: short(&["caller", "client"]),
-            what: excerpt(&what.unwrap_or_else(|| "unread request".into()), 100),
+            what: excerpt(&what.unwrap_or_else(otherwise), 100),
             verdict: text(&["verdict"]).unwrap_or_else(|| short(&["kind"])),
             result: result.into_iter().flatten().collect::<Vec<_>>().join(" "),
             latency: entry
@@ -75,5 +83,7 @@ pub fn members(entry: &Entry) -> Vec<Member> {
         value: value.as_str().map_or_else(|| value.compact(), String::from),
         name: name.into(),
     };
-    entry.node(&[]).into_iter().flat_map(Node::members).map(member).collect()
+    let mut all: Vec<_> = entry.node(&[]).into_iter().flat_map(Node::members).map(member).collect();
+    all.sort_by_key(|member| !TELLING.contains(&member.name.as_str()));
+    all
 }

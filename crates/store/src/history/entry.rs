@@ -68,7 +68,8 @@ impl Entry {
     pub fn party(&self) -> Option<Party> {
         let part = |key| self.text(&["caller", key]).map(String::from);
         Some(Party {
-            issuer: part("issuer")?,
+            // A local login has none.
+            issuer: part("issuer").unwrap_or_default(),
             subject: part("subject")?,
             tenant: part("tenant"),
             client: part("client"),

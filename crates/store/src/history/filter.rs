@@ -71,6 +71,12 @@ impl Filter {
             ("tenant", self.tenant.as_ref().or(confined.and_then(|p| p.tenant.as_ref()))),
             ("client", self.client.as_ref()),
             ("server", self.server.as_ref()),
+            // A decision to allow must be met even where its outcome says otherwise.
+            ("verdict", self.verdict.as_ref().filter(|verdict| *verdict != "allowed")),
+            (
+                "kind",
+                self.kind.as_ref().filter(|kind| !["call", "decision"].contains(&kind.as_str())),
+            ),
         ];
         let needle =
             |(key, value): (_, Option<&String>)| Some(format!("\"{key}\":{}", quote(value?)));
