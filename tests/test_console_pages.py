@@ -266,6 +266,21 @@ def test_filters_and_paging_give_each_call_once(gateway, shop_config):
     assert "`since` must be a time" in root.get("/api/activity", since="soon").message["error"]
 
 
+def test_long_search_stops_and_goes_further_back(gateway):
+    assert gateway.start().client().call("shop__refund").ok
+    assert gateway.client().call("shop__echo").ok
+    assert gateway.stop() == 0
+    with closing(sqlite3.connect(gateway.database)) as db, db:
+        copy = "INSERT INTO records SELECT ?, call, body, hash FROM records WHERE seq = 2"
+        db.executemany(copy, [[seq] for seq in range(3, 20_000)])
+    root = Login(gateway.serve(), "root")
+    found = root.get("/api/activity", tool="shop.refund").message
+    while not found["records"]:
+        found = root.get("/api/activity", tool="shop.refund", before=found["before"]).message
+    assert [record["seq"] for record in found["records"]] == [1]
+    assert [row["name"] for row in rows(root.page("/activity.csv", tool="shop.refund"))] == ["refund"]
+
+
 def test_run_is_split_at_eight_idle_hours(gateway):
     client = gateway.start().client()
     for count in range(4):

@@ -3,6 +3,7 @@
 use std::io::{self, BufWriter, Write};
 use std::num::NonZeroUsize;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
@@ -37,7 +38,7 @@ pub struct Options {
 }
 
 pub fn run(options: &Options, audit: &Audit) -> Result<ExitCode> {
-    let calls = audit.search(&options.filter(), None, options.limit.get(), u64::MAX)?.entries;
+    let calls = audit.search(&options.filter(), None, options.limit.get(), Duration::MAX)?.entries;
     if calls.is_empty() && !options.json {
         note("No calls were found.");
     }

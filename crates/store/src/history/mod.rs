@@ -14,10 +14,12 @@ pub use search::Found;
 pub use sheet::Sheet;
 pub use totals::{HOUR, Known, Traffic, Uses};
 
+use std::time::Duration;
+
 use crate::{Audit, Store, StoreError};
 
-/// How many records one search looks at.
-const SCAN: u64 = 50_000;
+/// How long one search goes on.
+const SCAN: Duration = Duration::from_millis(100);
 
 impl Store {
     /// The newest entries that precede the record `before`. A decision and its outcome are one.

@@ -2,12 +2,15 @@
 
 use std::collections::HashMap;
 use std::ops::ControlFlow;
+use std::time::{Duration, Instant};
 
 use super::{Entry, Filter};
 use crate::{Audit, Order, StoreError};
 
 /// Seconds by which records may be out of order in time.
 const DISORDER: i64 = 60;
+/// Records between looks at the clock, so that every search gets somewhere.
+const STRIDE: u64 = 512;
 
 pub struct Found {
     /// Newest first.
@@ -17,28 +20,33 @@ pub struct Found {
 }
 
 impl Audit {
-    /// At most `limit` entries from among the `scan` records that precede the record `before`.
+    /// At most `limit` entries that precede the record `before`, as many as `patience` finds.
     /// An outcome stands for its decision too.
     pub fn search(
         &self,
         filter: &Filter,
         before: Option<u64>,
         limit: usize,
-        scan: u64,
+        patience: Duration,
     ) -> Result<Found, StoreError> {
         let newest = self.newest()?;
         let place = |time: i64, slack| self.first_from(time.saturating_add(slack), newest);
         let oldest = filter.since.map_or(Ok(1), |since| place(since, -DISORDER))?;
         let end = filter.until.map_or(Ok(newest + 1), |until| place(until, DISORDER))?;
         let end = before.map_or(end, |before| before.min(end));
-        let mut reached = end.saturating_sub(scan).max(oldest);
+        let (started, mut reached, mut scanned) = (Instant::now(), oldest, 0_u64);
 
         let needles = filter.needles();
         let mut entries = Vec::<Entry>::new();
         // Outcomes whose decision is still to come, with their place in `entries` if they have one.
         let mut open = HashMap::<String, Option<usize>>::new();
         let mut failure = Ok(());
-        self.each_in(reached..end, Order::NewestFirst, |record| {
+        self.each_in(oldest..end, Order::NewestFirst, |record| {
+            scanned += 1;
+            if scanned.is_multiple_of(STRIDE) && started.elapsed() > patience {
+                reached = record.seq + 1;
+                return ControlFlow::Break(());
+            }
             if !needles.iter().all(|needle| record.body.contains(needle)) {
                 return ControlFlow::Continue(());
             }
