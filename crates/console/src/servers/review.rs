@@ -167,7 +167,7 @@ impl Survey {
     }
 
     /// With the accepted changes as the audit record lists them.
-    fn new_lock(self, acceptance: Acceptance) -> Result<(Lock, String)> {
+    fn new_lock(self, mut acceptance: Acceptance) -> Result<(Lock, String)> {
         let (mut lock, mut pinned, changes) = self.compare()?;
         if self.digest(&changes) != acceptance.digest {
             return Err(conflict(
@@ -181,6 +181,7 @@ impl Survey {
         if acceptance.accept.is_empty() {
             return Err(Error::bad_request("Choose at least one change to accept."));
         }
+        acceptance.accept.sort_by_key(|choice| choice.change);
         let mut changes: HashMap<_, _> = changes.into_iter().enumerate().collect();
         let chosen = acceptance.accept.iter().map(|choice| {
             let change = changes.remove(&choice.change).ok_or_else(|| {
