@@ -9,8 +9,8 @@ import pytest
 from playwright.sync_api import expect
 
 from support.browser import button
-from support.console import Visitor
-from support.holds import held, hold_refunds, refund, refunds, wait_for_state
+from support.console import Visitor, add_user
+from support.holds import add_limit, held, hold_refunds, refund, refunds, wait_for_state
 from support.issuer import Issuer, Key
 from support.provider import Provider
 
@@ -135,3 +135,27 @@ def test_a_flood_of_failures_leaves_few_records(gateway, provider):
 def test_the_issuer_must_be_a_configured_one(gateway):
     gateway.config["console"] = {"login": {"issuer": "https://other.example", "client_id": "console"}}
     assert "not among `identity.issuers`" in gateway.run("check", status=2).output
+
+
+def test_a_linked_subject_is_no_second_person(gateway, shop, provider):
+    hold_refunds(gateway, shop)
+    add_limit(gateway, "any", max=0, then="approve")
+    hold = held(refund(gateway.start().client()))
+    linked, olga = Visitor(gateway), Visitor(gateway)
+    assert provider.log_in(linked, sub="00u1")
+    assert provider.log_in(olga)
+    add_user(gateway, "alice", "--tenant", "acme", "--link", "00u1")
+    shown = json.dumps(olga.get(f"/api/holds/{hold}").message["needs"])
+    for visitor in [linked, olga]:
+        assert not refunds(shop)
+        visitor.post(f"/holds/{hold}/approve", csrf=visitor.csrf, shown=shown)
+    wait_for_state(gateway, hold, "done")
+    assert [record["by"] for record in gateway.records(event="approved")] == ["olga"]
+
+
+def test_an_auditor_without_a_tenant_does_not_see_staff_log_in(gateway, provider):
+    add_user(gateway.start(), "root", "--role", "admin")
+    olga = Visitor(gateway)
+    assert provider.log_in(olga, tenant=None, roles=["auditor"])
+    records = olga.get("/api/activity?kind=login").message["records"]
+    assert [record["caller"]["subject"] for record in records] == ["olga"]

@@ -12,6 +12,7 @@ from urllib.parse import urlencode
 import pytest
 
 from support.client import fetch
+from support.holds import look_up_orders, refund
 from support.machine import eventually
 from support.mock import tool
 
@@ -367,3 +368,20 @@ def test_markup_stays_text(gateway, shop):
         assert "\\u202e" in page
         assert "\u202e" not in page
         assert not re.search(r"<style|<script>| style=", page)
+
+
+@pytest.mark.parametrize("name", ["alice", "acme-admin", "audrey"])
+def test_only_staff_can_tell_a_missing_order_from_another_tenants(gateway, shop, name):
+    look_up_orders(gateway, shop)
+    foreign = "facts.order.tenant != user.tenant"
+    gateway.config["rules"].append({"name": "own", "tools": ["shop.refund"], "when": foreign, "then": "deny"})
+    client = gateway.start().client()
+    call, login = refund(client, order="X-9").decision["call"], Login(gateway, name)
+    [lookup] = [record["call"] for record in gateway.records(fact_for=call)]
+    is_staff = name == "audrey"
+    for path in ["/activity", "/activity.csv", f"/activity/{call}/run"]:
+        assert call in login.page("/api" + path)
+        assert (lookup in login.page("/api" + path)) == is_staff
+    for path in ["/api/activity", f"/activity/{call}", f"/api/activity/{call}/run"]:
+        assert ("look-up of facts.order failed" in login.page(path)) == is_staff
+    assert login.get(f"/activity/{lookup}").status == (200 if is_staff else 404)

@@ -6,6 +6,7 @@ from contextlib import closing
 
 import pytest
 
+from support.console import api
 from support.holds import ORDERS, Person, held, hold_refunds, look_up_orders, refund, refunds
 from support.machine import eventually
 from support.mock import text_result, tool
@@ -75,3 +76,44 @@ def test_editing_the_database_approves_nothing(gateway, shop):
     set_state("pending")
     Person(gateway, "alice").run(hold)
     assert refunds(shop) == [100]
+
+
+@pytest.mark.parametrize("state", ["pending", "approved", "running", "done"])
+def test_a_damaged_hold_stops_only_itself(gateway, shop, state):
+    client = gateway.start().client()
+    alice, damaged, sound = Person(gateway, "alice"), held(refund(client, 1)), held(refund(client, 2))
+    gateway.stop()
+    with closing(sqlite3.connect(gateway.database)) as database, database:
+        database.execute("UPDATE holds SET state = ?, body = 'x' WHERE id = ?", [state, damaged])
+    gateway.serve()
+    inbox = api(gateway, "/", alice.token).body.decode()
+    assert (sound in inbox, damaged in inbox) == (True, False)
+    assert api(gateway, f"/api/holds/{damaged}/approve", alice.token, "POST").status == 503
+    assert not refund(client, 1).ok
+    alice.run(sound)
+    assert refunds(shop) == [2]
+    assert f"leaving out hold {damaged}" in gateway.log
+
+
+def test_a_damaged_hold_expires_like_any_other(gateway):
+    client = gateway.start().client()
+    damaged = held(refund(client))
+    gateway.stop()
+    with closing(sqlite3.connect(gateway.database)) as database, database:
+        database.execute("UPDATE holds SET body = 'x', expires = 1")
+    gateway.serve()
+    assert eventually(lambda: refund(client).decision.get("hold")) != damaged
+
+
+def test_a_credential_in_a_fact_is_shown_to_nobody(gateway, shop, shop_config):
+    look_up_orders(gateway, shop)["A-1"] |= {"customer": f"Ada {SECRET}", "api_key": "of-the-customer"}
+    shop_config["tools"]["refund"]["summary"] = "Refund {facts.order.customer}"
+    shop_config["headers"] = {"X-Api-Key": "${SHOP_KEY}"}
+    gateway.env["SHOP_KEY"] = SECRET
+    hold, alice = held(refund(gateway.start().client())), Person(gateway, "alice")
+    replies = [api(gateway, path, alice.token) for path in ["/", f"/holds/{hold}", "/api/holds"]]
+    for reply in [*replies, api(gateway, f"/api/holds/{hold}/approve", alice.token, "POST")]:
+        text = reply.body.decode()
+        assert "Ada [masked]" in text
+        assert SECRET not in text
+        assert "of-the-customer" not in text

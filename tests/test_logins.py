@@ -234,3 +234,22 @@ def test_revoking_a_token_while_the_configuration_is_broken(gateway):
     printed = gateway.run("revoke", "token", client.token, *store).output
     eventually(lambda: not client.call("shop__echo").ok)
     assert "eyJ" not in printed + gateway.run("revoke", "list", *store).output
+
+
+def test_a_token_is_not_stored_as_the_name_of_a_user(gateway):
+    client = gateway.start().client()
+    assert "as a `token`" in gateway.run("revoke", "user", client.token, status=2).output
+    gateway.run("revoke", "user", "alice")
+    assert [record["name"] for record in gateway.records(kind="revocation")] == ["alice"]
+
+
+def test_a_guess_counts_though_its_client_hangs_up(gateway):
+    gateway.start()
+
+    def hang_up():
+        connection = http.client.HTTPConnection(gateway.url.removeprefix("http://"))
+        connection.request("POST", "/api/login", json.dumps({"name": "bob", "password": "wrong"}))
+        time.sleep(0.005)
+        connection.close()
+
+    eventually(lambda: hang_up() or len(gateway.records(event="failed")) >= 5)

@@ -234,5 +234,6 @@ fn person(
         tenant: caller.tenant,
         roles: caller.roles,
         links: vec![],
+        aliases: vec![],
     })
 }

@@ -43,6 +43,17 @@ pub async fn check_password(
     password: String,
     now: fn() -> i64,
 ) -> Result<Login, LoginError> {
+    // On a task of its own, or a client that hangs up would have its hashing for free.
+    let check = tokio::spawn(check(store.clone(), guess, password, now));
+    check.await.map_err(|_| LoginError::Hashing)?
+}
+
+async fn check(
+    store: Store,
+    guess: Guess,
+    password: String,
+    now: fn() -> i64,
+) -> Result<Login, LoginError> {
     if let wait @ 1.. = store.login_wait(&guess, now()).await? {
         return Err(LoginError::Throttled(wait));
     }
@@ -72,8 +83,6 @@ async fn in_turn<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, LoginError> {
     let _place = QUEUED.try_acquire().map_err(|_| LoginError::Busy)?;
-    let turn = HASHING.acquire().await.map_err(|_| LoginError::Busy)?;
-    // The turn goes with the work, which goes on if the client hangs up.
-    let done = tokio::task::spawn_blocking(move || (work(), turn).0);
-    done.await.map_err(|_| LoginError::Hashing)
+    let _turn = HASHING.acquire().await.map_err(|_| LoginError::Busy)?;
+    tokio::task::spawn_blocking(work).await.map_err(|_| LoginError::Hashing)
 }

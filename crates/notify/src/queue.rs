@@ -79,7 +79,7 @@ async fn step(gateway: &Handle, name: &str) -> Result<Option<Duration>, StoreErr
             Ok(None)
         }
         Ok(Some(hold)) => send(gateway, &channel, &notice, &hold).await,
-        Ok(None) => Ok(None),
+        Ok(None) | Err(StoreError::Damaged(_)) => Ok(None),
         Err(error) => Err(error.into()),
     };
     match sent {

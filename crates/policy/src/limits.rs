@@ -84,7 +84,7 @@ impl Charge {
     /// Gives no figures: they may come from facts, which the model is never shown.
     pub fn refusal(&self) -> Refusal {
         let message = format!(
-            "This call would pass the limit `{}`; do not split it, and tell the user.",
+            "This call would exceed the limit `{}`; do not split it, and tell the user.",
             self.limit
         );
         Refusal::new(Reason::OverLimit, message).rule(&self.limit)

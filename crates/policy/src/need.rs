@@ -40,6 +40,10 @@ pub struct Person {
     pub roles: Vec<String>,
     /// Further token subjects that are this person.
     pub links: Vec<String>,
+    /// Names that a local login ties to this person. They grant nothing, and only bar them from
+    /// being the second pair of eyes.
+    #[serde(skip)]
+    pub aliases: Vec<String>,
 }
 
 impl Need {
@@ -61,7 +65,7 @@ impl Need {
         match &self.cause {
             Cause::Tier(tier) => format!("Calls of the tier “{tier}” need a person."),
             Cause::Rule(name) => format!("The rule “{name}” applies."),
-            Cause::Limit(name) => format!("It would pass the limit “{name}”."),
+            Cause::Limit(name) => format!("It would exceed the limit “{name}”."),
             Cause::Repeat(_) => "An identical call ran before, or may have.".into(),
         }
     }
@@ -77,6 +81,7 @@ impl Person {
             staff: false,
             roles: vec![],
             links: vec![],
+            aliases: vec![],
         }
     }
 
@@ -106,7 +111,11 @@ impl Person {
 
     /// Whether this could be the user behind `caller`, and so cannot be the second pair of eyes.
     pub fn might_be_user_of(&self, caller: &Caller) -> bool {
-        self.names().any(|name| fold_case(name) == fold_case(&caller.subject))
+        self.might_be_called(&caller.subject)
+    }
+
+    pub fn might_be_called(&self, subject: &str) -> bool {
+        self.names().chain(&self.aliases).any(|name| fold_case(name) == fold_case(subject))
     }
 
     pub fn may_answer(&self, need: &Need, caller: &Caller) -> bool {

@@ -191,9 +191,7 @@ async fn series(console: &Console, person: &Person, wanted: &Wanted) -> Result<S
 
 /// A call that `person` may not see does not exist for them.
 async fn records_of(console: &Console, person: &Person, call: &str) -> Result<Vec<Entry>> {
-    let mut records = console.gateway.store().records_of(call).await?;
-    let filter = Filter::seen_by(person);
-    records.retain(|entry| filter.selects(entry));
+    let records = console.gateway.store().records_of(call, &Filter::seen_by(person)).await?;
     if records.is_empty() { Err(unknown()) } else { Ok(records) }
 }
 
@@ -207,7 +205,8 @@ async fn run_of(
     let anchor = records.first().ok_or_else(unknown)?;
     let (party, time) = (anchor.party().zip(anchor.time()))
         .ok_or_else(|| Error::not_found("This record has no caller, so it is part of no run."))?;
-    let found = run::around(console.gateway.store(), party, time, wanted.before, wanted.limit()?);
+    let filter = Filter { party: Some(party), ..Filter::seen_by(person) };
+    let found = run::around(console.gateway.store(), filter, time, wanted.before, wanted.limit()?);
     Ok((Row::of(anchor), found.await?))
 }
 

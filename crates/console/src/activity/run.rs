@@ -1,18 +1,18 @@
 //! A run: one caller's records, up to a long silence on either side.
 
-use store::{Entry, Filter, Found, HOUR, Party, Store, StoreError};
+use store::{Entry, Filter, Found, HOUR, Store, StoreError};
 
 const IDLE: i64 = 8 * HOUR;
 
 /// The latest part, before the record `before`, of the run that was going on at `time`.
+/// `filter` names its caller.
 pub async fn around(
     store: &Store,
-    party: Party,
+    mut filter: Filter,
     time: i64,
     before: Option<u64>,
     limit: usize,
 ) -> Result<Found, StoreError> {
-    let mut filter = Filter { party: Some(party), ..Filter::default() };
     // The hours in which the caller was active bound the scan. The records then tell exactly.
     if store.roll_up().await? == 0 {
         let hours: Vec<_> = store.traffic(filter.clone(), 0).await?.into_keys().collect();

@@ -34,7 +34,7 @@ pub async fn list(
 ) -> Result<Json<Vec<HoldView>>> {
     let states = if filter.all { HoldState::ALL } else { OPEN_STATES };
     let mut views = Vec::new();
-    for hold in console.gateway.store().holds_for(&visitor.person, states, MAX_LISTED).await? {
+    for hold in console.holds_for(&visitor.person, states, None, MAX_LISTED).await? {
         views.push(console.view(&hold).await?);
     }
     Ok(Json(views))

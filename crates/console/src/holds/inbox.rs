@@ -11,6 +11,7 @@ use super::{MAX_LISTED, OPEN_STATES, badge};
 use crate::{Console, Frame, Result, Visitor, filters, render};
 
 const RECENT: usize = 20;
+const RECENT_SECONDS: i64 = 24 * 3600;
 
 #[derive(Default)]
 pub struct Inbox {
@@ -35,10 +36,11 @@ pub async fn show(State(console): State<Console>, visitor: Visitor) -> Result<Ht
 
 impl Inbox {
     pub(super) async fn of(console: &Console, person: &Person) -> Result<Self> {
-        let store = console.gateway.store();
         let ended = HoldState::ALL.iter().filter(|state| !OPEN_STATES.contains(state));
-        let mut open = store.holds_for(person, OPEN_STATES, MAX_LISTED).await?;
-        let recent = store.holds_for(person, &ended.copied().collect::<Vec<_>>(), RECENT).await?;
+        let (ended, since): (Vec<_>, _) =
+            (ended.copied().collect(), gateway::now() - RECENT_SECONDS);
+        let mut open = console.holds_for(person, OPEN_STATES, None, MAX_LISTED).await?;
+        let recent = console.holds_for(person, &ended, Some(since), RECENT).await?;
         let mut inbox = Self { recent, is_cut: open.len() == MAX_LISTED, ..Self::default() };
         // Oldest first, so that a new hold moves no row from under the pointer.
         open.sort_by(|a, b| a.call.id.cmp(&b.call.id));

@@ -10,6 +10,7 @@ use axum::Router;
 use axum::routing::{get, post};
 use policy::{Need, Person};
 use store::{Denied, Hold, HoldState, Store};
+use wire::Json;
 
 pub use self::view::{HoldView, timestamp};
 use crate::{Console, Error, Result};
@@ -90,7 +91,27 @@ fn badge(state: HoldState) -> (&'static str, &'static str) {
 impl Console {
     async fn visible_hold(&self, id: &str, person: &Person) -> Result<Hold> {
         let hold = self.gateway.store().hold(id).await?;
-        Ok(hold.filter(|hold| hold.is_visible_to(person)).ok_or(Denied::NoSuchHold)?)
+        Ok(self.masked(hold.filter(|hold| hold.is_visible_to(person)).ok_or(Denied::NoSuchHold)?))
+    }
+
+    async fn holds_for(
+        &self,
+        person: &Person,
+        states: &[HoldState],
+        since: Option<i64>,
+        limit: usize,
+    ) -> Result<Vec<Hold>> {
+        let holds = self.gateway.store().holds_for(person, states, since, limit).await?;
+        Ok(holds.into_iter().map(|hold| self.masked(hold)).collect())
+    }
+
+    /// Facts come from a tool that the reader may have no grant for, and a summary quotes them.
+    /// The arguments stay exact: they are what is approved.
+    fn masked(&self, mut hold: Hold) -> Hold {
+        let facts = hold.call.facts.and_then(|facts| Json::parse(facts).ok());
+        hold.call.facts = facts.map(|facts| self.gateway.mask_json(facts.root()));
+        hold.call.summary = hold.call.summary.map(|summary| self.gateway.mask(&summary));
+        hold
     }
 
     async fn view(&self, hold: &Hold) -> Result<HoldView> {
@@ -101,6 +122,6 @@ impl Console {
         let hold = action.take(self.gateway.store(), id, person).await?;
         // The answer is stored whatever happens here, and the gateway keeps trying by itself.
         drop(self.gateway.catch_up().await);
-        Ok(hold)
+        Ok(self.masked(hold))
     }
 }

@@ -94,7 +94,7 @@ async fn page(
 
 /// Its hold if it had one, which an approver can see too.
 async fn page_of_call(console: &Console, call: &str) -> Result<String> {
-    let records = console.gateway.store().records_of(call).await?;
+    let records = console.gateway.store().records_of(call, &Filter::default()).await?;
     Ok(match records.iter().find_map(|entry| entry.text(&["hold"])) {
         Some(hold) => format!("/holds/{hold}"),
         None => format!("/activity/{call}"),
@@ -109,7 +109,8 @@ async fn earlier_calls(console: &Console, hold: &Hold) -> Result<Vec<Earlier>> {
         since: Some(hold.created - EARLIER_SECONDS),
         ..Filter::default()
     };
-    let opened = store.records_of(&hold.call.id).await?.first().map(|entry| entry.seq);
+    let opened = store.records_of(&hold.call.id, &Filter::default()).await?;
+    let opened = opened.first().map(|entry| entry.seq);
     let found = store.records(filter, opened, EARLIER_RECORDS).await?;
     let mut seen = std::collections::HashSet::new();
     let is_own =

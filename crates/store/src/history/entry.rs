@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use chrono::DateTime;
 use policy::Caller;
 use wire::text::excerpt;
-use wire::{Json, Node, Object};
+use wire::{Json, Node, Object, Patch};
 
 use crate::Record;
 
@@ -114,6 +114,15 @@ impl Entry {
         if let Ok(whole) = Json::parse(whole.finish()) {
             *own = whole;
         }
+    }
+
+    pub(super) fn without(self, key: &str) -> Self {
+        let body = self.body.and_then(|body| {
+            let mut patch = Patch::new();
+            patch.remove_key(body.root(), key);
+            Json::parse(patch.render(body.root())).map_err(|error| error.to_string())
+        });
+        Self { body, ..self }
     }
 
     pub fn json(&self) -> String {

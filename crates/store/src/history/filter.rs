@@ -49,6 +49,17 @@ impl Filter {
             && self.since.is_none_or(|since| entry.time().is_some_and(|time| time >= since))
             && self.until.is_none_or(|until| entry.time().is_some_and(|time| time < until))
             && self.admits(entry.party().as_ref())
+            && !(self.is_confined() && entry.node(&["fact_for"]).is_some())
+    }
+
+    /// A selected entry, as its reader may see it.
+    pub(super) fn shown(&self, entry: Entry) -> Entry {
+        if self.is_confined() { entry.without("detail") } else { entry }
+    }
+
+    /// Look-ups, and the true cause of a refusal, can tell of another tenant's objects.
+    fn is_confined(&self) -> bool {
+        self.seen_by.as_ref().is_some_and(|person| !(person.staff && person.oversees()))
     }
 
     /// The part of the filter that is about who called. `None` is a record without a caller.
@@ -87,7 +98,9 @@ impl Filter {
 fn may_see(person: &Person, party: Option<&Party>) -> bool {
     let oversees = person.oversees();
     party.map_or(oversees && person.staff, |Party { issuer, subject, tenant, .. }| {
-        (oversees && person.acts_for(tenant.as_deref()))
+        // A local login without a tenant is staff, and no peer of callers without one.
+        let is_staff = issuer.is_empty() && tenant.is_none();
+        (oversees && person.acts_for(tenant.as_deref()) && (person.staff || !is_staff))
             || person.is(issuer, subject, tenant.as_deref())
     })
 }

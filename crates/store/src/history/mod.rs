@@ -32,10 +32,12 @@ impl Store {
         self.look_back(move |audit| audit.search(&filter, before, limit, SCAN)).await
     }
 
-    /// Every record of one call, oldest first.
-    pub async fn records_of(&self, call: &str) -> Result<Vec<Entry>, StoreError> {
+    /// The records of one call that `filter` selects, oldest first.
+    pub async fn records_of(&self, call: &str, filter: &Filter) -> Result<Vec<Entry>, StoreError> {
         let call = call.to_owned();
-        self.look_back(move |audit| Ok(audit.call(&call)?.iter().map(Entry::read).collect())).await
+        let records = self.look_back(move |audit| audit.call(&call)).await?;
+        let selected = records.iter().map(Entry::read).filter(|entry| filter.selects(entry));
+        Ok(selected.map(|entry| filter.shown(entry)).collect())
     }
 
     async fn look_back<T: Send + 'static>(

@@ -69,7 +69,7 @@ impl Audit {
             if entry.is(&["kind"], "outcome") {
                 open.insert(entry.call.clone(), shown.then_some(entries.len()));
             }
-            entries.extend(shown.then_some(entry));
+            entries.extend(shown.then(|| filter.shown(entry)));
             if entries.len() < limit {
                 return ControlFlow::Continue(());
             }

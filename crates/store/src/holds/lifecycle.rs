@@ -4,7 +4,7 @@ use policy::Need;
 use wire::{Reason, Refusal};
 
 use super::{Event, HeldCall, Hold, HoldState, Outcome, load, queries, save, select};
-use crate::{Durability, Store, StoreError, permit};
+use crate::{Durability, Store, StoreError, changes, permit};
 
 /// A hijacked agent must not be able to bury the call that matters under others.
 const OPEN_PER_CALLER: i64 = 100;
@@ -123,7 +123,9 @@ impl Store {
         let store = self.clone();
         self.write(Durability::Written, 0, move |transaction| {
             let due = "state IN ('pending', 'approved') AND expires <= ?1";
-            for mut hold in select(transaction.db, &store.0.holds, due, [now])? {
+            for mut hold in
+                select(transaction.db, &store.0.holds, due, [now], |_| true, usize::MAX)?
+            {
                 let message =
                     "Nobody answered in time, so the call did not run; repeat it to ask again.";
                 hold.end(
@@ -134,7 +136,10 @@ impl Store {
                 );
                 save(transaction, &store.0.holds, &hold, Some(Event::new("expired")))?;
             }
-            Ok(())
+            // Only damaged ones are left, which would otherwise be due for ever.
+            transaction
+                .execute(&format!("UPDATE holds SET state = 'expired' WHERE {due}"), [now])?;
+            changes::note(transaction, "holds")
         })
         .await
     }

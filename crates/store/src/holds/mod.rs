@@ -15,6 +15,7 @@ use config::Tier;
 use policy::{ADMIN, APPROVER, AUDITOR, Caller, Charge, Need, Person};
 use rusqlite::{Connection, Row};
 use serde::{Deserialize, Serialize};
+use wire::text::excerpt;
 use wire::{Digest, Object, Reason, Refusal, words};
 
 pub use self::people::Denied;
@@ -207,17 +208,43 @@ impl Event {
 const COLUMNS: &str = "id, state, collected, body";
 
 pub(crate) fn load(db: &Connection, seal: &Sealer, id: &str) -> Result<Option<Hold>, StoreError> {
-    select(db, seal, "id = ?1", [id]).map(|mut found| found.pop())
+    first(db, seal, "id = ?1", [id])
 }
 
+/// Fails if that hold is damaged.
+fn first(
+    db: &Connection,
+    seal: &Sealer,
+    condition: &str,
+    values: impl rusqlite::Params,
+) -> Result<Option<Hold>, StoreError> {
+    let mut query = db.prepare_cached(&format!("SELECT {COLUMNS} FROM holds WHERE {condition}"))?;
+    query.query_and_then(values, |row| decode(seal, row))?.next().transpose()
+}
+
+/// Leaves damaged holds out, so that one stops no other.
 fn select(
     db: &Connection,
     seal: &Sealer,
     condition: &str,
     values: impl rusqlite::Params,
+    wanted: impl Fn(&Hold) -> bool,
+    limit: usize,
 ) -> Result<Vec<Hold>, StoreError> {
     let mut query = db.prepare_cached(&format!("SELECT {COLUMNS} FROM holds WHERE {condition}"))?;
-    query.query_and_then(values, |row| decode(seal, row))?.collect()
+    let (mut rows, mut found) = (query.query(values)?, Vec::new());
+    while found.len() < limit
+        && let Some(row) = rows.next()?
+    {
+        match decode(seal, row) {
+            Ok(hold) => found.extend(wanted(&hold).then_some(hold)),
+            Err(error) => {
+                let id = excerpt(&row.get::<_, String>(0).unwrap_or_default(), 100);
+                tracing::error!("leaving out hold {id}: {error}");
+            }
+        }
+    }
+    Ok(found)
 }
 
 fn decode(seal: &Sealer, row: &Row) -> Result<Hold, StoreError> {

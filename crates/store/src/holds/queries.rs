@@ -4,7 +4,7 @@ use policy::Person;
 use rusqlite::{Connection, OptionalExtension};
 use wire::Digest;
 
-use super::{COLUMNS, Hold, HoldState, Outcome, decode, load, select};
+use super::{Hold, HoldState, Outcome, first, load, select};
 use crate::{Sealer, Store, StoreError};
 
 impl Store {
@@ -26,29 +26,32 @@ impl Store {
     pub async fn holds_in(&self, state: HoldState) -> Result<Vec<Hold>, StoreError> {
         let store = self.clone();
         self.read(move |db| {
-            select(db, &store.0.holds, "state = ?1 ORDER BY created", [state.as_str()])
+            let condition = "state = ?1 ORDER BY created";
+            select(db, &store.0.holds, condition, [state.as_str()], |_| true, usize::MAX)
         })
         .await
     }
 
-    /// The newest holds in one of `states` that `person` may see.
+    /// The newest holds in one of `states` that `person` may see. Each is decrypted to tell,
+    /// so `since` spares that for those whose [`Hold::expires`] is earlier.
     pub async fn holds_for(
         &self,
         person: &Person,
         states: &[HoldState],
+        since: Option<i64>,
         limit: usize,
     ) -> Result<Vec<Hold>, StoreError> {
         let (store, person) = (self.clone(), person.clone());
         let states: Vec<_> = states.iter().map(|state| format!("'{state}'")).collect();
         self.read(move |db| {
-            let mut query = db.prepare_cached(&format!(
-                "SELECT {COLUMNS} FROM holds WHERE state IN ({}) AND (?1 OR tenant IS NOT DISTINCT FROM ?2)
+            let condition = format!(
+                "state IN ({}) AND expires >= ?3 AND (?1 OR tenant IS NOT DISTINCT FROM ?2)
                  ORDER BY created DESC, id",
                 states.join(", ")
-            ))?;
-            let holds = query.query_and_then((person.staff, &person.tenant), |row| decode(&store.0.holds, row))?;
-            let visible = |hold: &Result<Hold, _>| hold.as_ref().map_or(true, |h| h.is_visible_to(&person));
-            holds.filter(visible).take(limit).collect()
+            );
+            let values = (person.staff, &person.tenant, since.unwrap_or(i64::MIN));
+            let visible = |hold: &Hold| hold.is_visible_to(&person);
+            select(db, &store.0.holds, &condition, values, visible, limit)
         })
         .await
     }
@@ -83,5 +86,5 @@ pub(super) fn joinable(
 ) -> Result<Option<Hold>, StoreError> {
     let condition = "identity = ?1 AND collected = 0 AND (expires > ?2 OR state IN ('pending', 'approved', 'running'))
                      ORDER BY created DESC LIMIT 1";
-    select(db, seal, condition, (identity.to_string(), now)).map(|mut found| found.pop())
+    first(db, seal, condition, (identity.to_string(), now))
 }

@@ -35,6 +35,7 @@ impl Login {
             staff: self.tenant.is_none(),
             roles: self.roles.clone(),
             links: self.links.clone(),
+            aliases: vec![],
         }
     }
 }
@@ -47,15 +48,7 @@ impl Store {
 
     pub async fn logins(&self) -> Result<Vec<Login>, StoreError> {
         let store = self.clone();
-        self.read(move |db| {
-            let mut query = db.prepare_cached("SELECT name, body FROM logins ORDER BY name")?;
-            let rows = query.query_and_then([], |row| {
-                let (name, body) = <(String, String)>::try_from(row)?;
-                open(&store.0.logins, &name, &body)
-            })?;
-            rows.collect()
-        })
-        .await
+        self.read(move |db| load_all(db, &store.0.logins)).await
     }
 
     pub async fn has_logins(&self) -> Result<bool, StoreError> {
@@ -119,6 +112,15 @@ fn load(db: &Connection, sealer: &Sealer, name: &str) -> Result<Option<Login>, S
     let mut query = db.prepare_cached("SELECT body FROM logins WHERE name = ?1")?;
     let body: Option<String> = query.query_row([name], |row| row.get(0)).optional()?;
     body.map(|body| open(sealer, name, &body)).transpose()
+}
+
+fn load_all(db: &Connection, sealer: &Sealer) -> Result<Vec<Login>, StoreError> {
+    let mut query = db.prepare_cached("SELECT name, body FROM logins ORDER BY name")?;
+    let rows = query.query_and_then([], |row| {
+        let (name, body) = <(String, String)>::try_from(row)?;
+        open(sealer, &name, &body)
+    })?;
+    rows.collect()
 }
 
 fn seal(sealer: &Sealer, row: &str, value: &impl Serialize) -> Result<String, StoreError> {
