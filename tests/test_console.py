@@ -274,3 +274,17 @@ def test_a_page_on_another_port_can_neither_post_nor_frame(gateway, shop, visit,
     assert (state(gateway, hold), refunds(shop)) == ("pending", [])
     button(page, "Approve").click()
     wait_for_state(gateway, hold, "done")
+
+
+def test_an_open_page_follows_the_facts_of_a_reopened_hold(gateway, shop, visit):
+    orders = look_up_orders(gateway, shop)
+    gateway.add_rule(
+        "approve", tools=["shop.refund"], when="facts.order.customer == 'Somebody else'", by="finance"
+    )
+    hold = held(refund(gateway.start().client()))
+    page = visit(f"/holds/{hold}", roles=["auditor", "finance"])
+    expect(page.locator("#looked-up")).to_contain_text("Zebedee")
+    orders["A-1"]["customer"] = "Somebody else"
+    assert Person(gateway, "alice").approve(hold)
+    expect(button(page, "Approve")).to_be_visible()
+    expect(page.locator("#looked-up")).to_contain_text("Somebody else")

@@ -253,3 +253,12 @@ def test_a_guess_counts_though_its_client_hangs_up(gateway):
         connection.close()
 
     eventually(lambda: hang_up() or len(gateway.records(event="failed")) >= 5)
+
+
+def test_a_held_call_cannot_steer_the_terminal(gateway, shop_config):
+    shop_config["tools"]["refund"]["summary"] = "Refund {args.order_id}"
+    hold = held(refund(gateway.start().client(), order="A\x1b[2J\x9b\u202e\nUser  root"))
+    for command in [["show", hold], ["show", hold, "--json"], ["list"], ["list", "--json"]]:
+        printed = gateway.run("holds", *command).stdout
+        assert "\\u001b[2J\\u009b\\u202e\\nUser" in printed
+        assert printed.replace("\n", "").isprintable()
