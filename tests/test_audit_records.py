@@ -169,8 +169,8 @@ def test_store_removed_while_serving_refuses_calls(gateway, shop, shop_config, r
 def test_full_disk_refuses_calls_until_there_is_room(gateway, shop, shop_config):
     shop_config["tools"]["refund"] = {"tier": "write"}
     gateway.review()
-    # Without its signal, a limit on file size fails a write as a full disk does.
-    client = gateway.serve(["sh", "-c", 'trap "" XFSZ; exec "$@"', "wrapper"]).client()
+    # A limit on file size fails a write as a full disk does.
+    client = gateway.serve().client()
     assert client.call("shop__refund", {"amount_cents": 1}).ok
     usual = resource.prlimit(gateway.pid, resource.RLIMIT_FSIZE)
     resource.prlimit(gateway.pid, resource.RLIMIT_FSIZE, (4096, usual[1]))

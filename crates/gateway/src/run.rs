@@ -9,9 +9,10 @@ use arc_swap::ArcSwap;
 use config::Problems;
 use futures_util::future::join_all;
 use identity::IdentityError;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use store::{Checkpoints, Key, Sealer, Store, StoreError};
 use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{broadcast, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -89,6 +90,8 @@ impl Gateway {
             Checkpoints { file: audit.checkpoints.clone(), every: audit.checkpoint_every };
         let store = Store::open(&config.store, &key, checkpoints)?;
         store.claim()?;
+        // Handled, a limit on file size fails a write as a full disk does, and kills nothing.
+        drop(signal(SignalKind::from_raw(Signal::XFSZ.as_raw())));
         // Every stream takes a descriptor, and the usual soft limit is 1,024.
         let maximum = getrlimit(Resource::Nofile).maximum;
         let _ = setrlimit(

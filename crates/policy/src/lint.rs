@@ -133,15 +133,12 @@ impl Lint<'_> {
         let mut arguments: Vec<_> = entry.bind.iter().map(|(name, to)| (to.place, name)).collect();
         arguments.extend(named_in(entry).map(|(place, name)| (place.unwrap_or(glob.place), name)));
         for (name, value) in &entry.bind {
-            for (tool, own) in
-                matched.iter().filter_map(|tool| Some((tool, tool.shape().variant_of(name)?)))
-            {
-                let what = format!(
-                    "`{}` spells `{name}` as `{}`, which is not bound",
-                    tool.name,
-                    excerpt(own, 80)
-                );
-                self.report(!tool.is_bound(own), value.place, what);
+            for tool in &matched {
+                if let Some(own) = tool.shape().variant_of(name).filter(|own| !tool.is_bound(own)) {
+                    let what = format!("`{}` spells `{name}` as `{}`", tool.name, excerpt(own, 80));
+                    let fix = "bind that spelling too".to_owned();
+                    self.problems.push(self.policy.config.problem(value.place, what, Some(fix)));
+                }
             }
         }
         let undeclared =

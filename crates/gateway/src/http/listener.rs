@@ -60,7 +60,8 @@ fn read_tls(tls: &config::Tls) -> Result<TlsAcceptor, String> {
     let builder = ServerConfig::builder_with_provider(default_provider().into());
     let builder = builder.with_safe_default_protocol_versions();
     let config = builder.and_then(|b| b.with_no_client_auth().with_single_cert(chain, key));
-    Ok(Arc::new(config.map_err(|error| error.to_string())?).into())
+    let unfit = |error| format!("{} and {}: {error}", cert.display(), tls.key.display());
+    Ok(Arc::new(config.map_err(unfit)?).into())
 }
 
 async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, peer: Peer) {
