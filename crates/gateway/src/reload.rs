@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use config::{Config, Problems};
 use policy::Policy;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::Signal;
 use tokio::sync::broadcast::error::RecvError;
 use upstream::{Change, Fingerprints};
 use wire::text::excerpt;
@@ -53,8 +53,11 @@ impl Stamps {
     }
 }
 
-pub(crate) async fn follow_files(shared: &Arc<Shared>, mut loaded: Stamps) {
-    let mut hangups = signal(SignalKind::hangup()).ok();
+pub(crate) async fn follow_files(
+    shared: &Arc<Shared>,
+    mut loaded: Stamps,
+    mut hangups: Option<Signal>,
+) {
     let mut last_seen = loaded.clone();
     loop {
         let hangup = async { hangups.as_mut()?.recv().await };

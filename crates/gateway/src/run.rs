@@ -53,6 +53,8 @@ pub struct Gateway {
     shared: Arc<Shared>,
     listener: TcpListener,
     stamps: Stamps,
+    /// Listened for before any request is answered, since SIGHUP would otherwise end the process.
+    hangups: Option<tokio::signal::unix::Signal>,
 }
 
 /// What outlives a reload.
@@ -123,7 +125,8 @@ impl Gateway {
             stopped: CancellationToken::new(),
             tasks: TaskTracker::new(),
         };
-        Ok(Self { shared: Arc::new(shared), listener, stamps })
+        let hangups = signal(SignalKind::hangup()).ok();
+        Ok(Self { shared: Arc::new(shared), listener, stamps, hangups })
     }
 
     /// The endpoint that serves everything.
@@ -137,11 +140,11 @@ impl Gateway {
 
     /// Serves until `stop`, then lets calls finish, ends every server and seals the record.
     pub async fn run(self, pages: Pages, stop: impl Future<Output = ()>) {
-        let Self { shared, listener, stamps } = self;
+        let Self { shared, listener, stamps, hangups } = self;
         tokio::select! {
             () = crate::http::accept(listener, &shared, pages) => {}
             () = keeper::keep(&shared) => {}
-            () = crate::reload::follow_files(&shared, stamps) => {}
+            () = crate::reload::follow_files(&shared, stamps, hangups) => {}
             () = crate::reload::report_drift(&shared) => {}
             () = shared.floods.keep_counting(&shared.store) => {}
             () = stop => {}
