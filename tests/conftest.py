@@ -1,7 +1,9 @@
 import pytest
+from playwright.sync_api import sync_playwright
 
 pytest.register_assert_rewrite("support")
 
+from support.browser import DESKTOP, launch, watch  # noqa: E402
 from support.gateway import Gateway  # noqa: E402
 from support.mock import MockServer, tool  # noqa: E402
 from support.protocol import MODERN  # noqa: E402
@@ -77,3 +79,25 @@ def pry(account):
     """A gateway with a confined server that runs what it is sent, not yet started."""
     with prying(account) as made:
         yield made
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """For one module only: while Playwright runs, `asyncio.run` fails on this thread."""
+    with sync_playwright() as playwright:
+        yield launch(playwright)
+
+
+@pytest.fixture
+def new_page(browser):
+    """Opens pages, each with its own cookies. None may have a script error or break the CSP."""
+    pages, problems = [], []
+
+    def open_page(viewport=DESKTOP, **options):
+        pages.append(watch(browser.new_page(viewport=viewport, **options), problems))
+        return pages[-1]
+
+    yield open_page
+    for page in pages:
+        page.close()
+    assert not problems

@@ -6,6 +6,7 @@ import ssl
 import pytest
 
 from support.certificate import write_certificate
+from support.issuer import Key
 from support.protocol import ERAS
 
 
@@ -53,3 +54,12 @@ def test_tls(gateway, shop):
     with pytest.raises((ConnectionError, http.client.HTTPException)):
         client.call("shop__echo")
     assert len(shop.calls) == 1
+
+
+def test_check_tries_the_tls_pair(gateway):
+    write_certificate(gateway.folder)
+    gateway.config["tls"] = {"cert": "cert.pem", "key": "key.pem"}
+    gateway.run("check")
+    for key in [Key("other", "ES256").pem(), "not a key"]:
+        (gateway.folder / "key.pem").write_text(key)
+        assert "`tls`" in gateway.run("check", status=2).output

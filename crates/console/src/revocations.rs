@@ -6,7 +6,7 @@ use axum::response::Redirect;
 use axum::routing::{get, post};
 use axum::{Form, Json, Router};
 use config::Lock;
-use policy::{ADMIN, AUDITOR, Person, Revocable};
+use policy::{ADMIN, Person, Revocable};
 use serde::{Deserialize, Serialize};
 use store::Revocation;
 use wire::text::excerpt;
@@ -37,6 +37,10 @@ pub fn revocable_name(kind: Revocable, name: &str, lock: Option<&Lock>) -> Resul
     // Every JWT starts so, and one that was cut short must not be stored as if it were an id.
     if kind == Revocable::Token && name.split(' ').any(|word| word.starts_with("eyJ")) {
         return identity::token_id(name).map_err(|rejection| rejection.to_string());
+    }
+    // It would stay valid, and be shown to auditors. A client's id may be a JWT, though.
+    if !matches!(kind, Revocable::Token | Revocable::Client) && identity::token_id(name).is_ok() {
+        return Err(format!("that is a token and not a {kind}; revoke it as a `token`"));
     }
     if !(1..=MAX_NAME_BYTES).contains(&name.len()) {
         return Err(format!("the name of a {kind} has 1 to {MAX_NAME_BYTES} bytes"));
@@ -96,7 +100,7 @@ async fn list(
     State(console): State<Console>,
     Visitor { person, .. }: Visitor,
 ) -> Result<Json<Vec<RevocationView>>> {
-    if !(person.staff && (person.has(ADMIN) || person.has(AUDITOR))) {
+    if !(person.staff && person.oversees()) {
         return Err(Error::forbidden("Only staff who are admins or auditors see revocations."));
     }
     Ok(Json(console.gateway.store().revocations().await?.into_iter().map(Into::into).collect()))

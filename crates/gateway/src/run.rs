@@ -9,9 +9,10 @@ use arc_swap::ArcSwap;
 use config::Problems;
 use futures_util::future::join_all;
 use identity::IdentityError;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use store::{Checkpoints, Key, Sealer, Store, StoreError};
 use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{broadcast, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -52,6 +53,8 @@ pub struct Gateway {
     shared: Arc<Shared>,
     listener: TcpListener,
     stamps: Stamps,
+    /// Listened for before any request is answered, since SIGHUP would otherwise end the process.
+    hangups: Option<tokio::signal::unix::Signal>,
 }
 
 /// What outlives a reload.
@@ -89,6 +92,8 @@ impl Gateway {
             Checkpoints { file: audit.checkpoints.clone(), every: audit.checkpoint_every };
         let store = Store::open(&config.store, &key, checkpoints)?;
         store.claim()?;
+        // Handled, a limit on file size fails a write as a full disk does, and kills nothing.
+        drop(signal(SignalKind::from_raw(Signal::XFSZ.as_raw())));
         // Every stream takes a descriptor, and the usual soft limit is 1,024.
         let maximum = getrlimit(Resource::Nofile).maximum;
         let _ = setrlimit(
@@ -120,7 +125,8 @@ impl Gateway {
             stopped: CancellationToken::new(),
             tasks: TaskTracker::new(),
         };
-        Ok(Self { shared: Arc::new(shared), listener, stamps })
+        let hangups = signal(SignalKind::hangup()).ok();
+        Ok(Self { shared: Arc::new(shared), listener, stamps, hangups })
     }
 
     /// The endpoint that serves everything.
@@ -134,13 +140,13 @@ impl Gateway {
 
     /// Serves until `stop`, then lets calls finish, ends every server and seals the record.
     pub async fn run(self, pages: Pages, stop: impl Future<Output = ()>) {
-        let Self { shared, listener, stamps } = self;
+        let Self { shared, listener, stamps, hangups } = self;
         let mut notices = shared.notices.subscribe();
         tokio::select! {
             () = crate::egress::keep_recording(&shared, &mut notices) => {}
             () = crate::http::accept(listener, &shared, pages) => {}
             () = keeper::keep(&shared) => {}
-            () = crate::reload::follow_files(&shared, stamps) => {}
+            () = crate::reload::follow_files(&shared, stamps, hangups) => {}
             () = crate::reload::report_drift(&shared) => {}
             () = shared.floods.keep_counting(&shared.store) => {}
             () = stop => {}

@@ -1,4 +1,4 @@
-//! Finding and fetching an issuer's keys.
+//! Finding and fetching an issuer's endpoints and keys.
 
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ use crate::keys::KeySet;
 
 /// For discovery and the keys together.
 const TIMEOUT: Duration = Duration::from_secs(5);
-const MAX_DOCUMENT_BYTES: usize = 512 * 1024;
+pub const MAX_DOCUMENT_BYTES: usize = 512 * 1024;
 
 /// The error is for the operator.
 pub async fn fetch_keys(
@@ -22,37 +22,52 @@ pub async fn fetch_keys(
     jwks_url: Option<&str>,
     granted: &Granted,
 ) -> Result<KeySet, String> {
-    let fetch = async {
+    in_time(async {
         let written = Url::parse(jwks_url.unwrap_or(issuer)).map_err(|error| error.to_string())?;
         let url = match jwks_url {
             Some(_) => written.clone(),
-            None => discover(issuer, &written, granted).await?,
+            None => discover(issuer, granted, jwks_uri).await?,
         };
         (get(&url, &written, granted).await.and_then(|document| KeySet::parse(document.root())))
             .map_err(|cause| failure(&url, &cause))
-    };
-    (tokio::time::timeout(TIMEOUT, fetch).await)
+    })
+    .await
+}
+
+pub async fn in_time<T>(work: impl Future<Output = Result<T, String>>) -> Result<T, String> {
+    (tokio::time::timeout(TIMEOUT, work).await)
         .unwrap_or_else(|_| Err(format!("no answer within {} seconds", TIMEOUT.as_secs())))
 }
 
 /// Where the keys are, if this metadata may say so.
 pub fn jwks_uri(metadata: &Json, issuer: &str) -> Result<Url, String> {
+    endpoint(metadata, issuer, "jwks_uri", "; set jwks_url or jwks_file")
+}
+
+/// The URL under `key`, if this metadata may name it. `advice` is for when it is absent.
+pub fn endpoint(metadata: &Json, issuer: &str, key: &str, advice: &str) -> Result<Url, String> {
     let named = metadata.root().get("issuer");
     if !named.is_some_and(|named| named.is_str(issuer)) {
         let named = found(named);
         return Err(format!("it names {named} as its issuer, but {issuer:?} is configured"));
     }
-    let url = (metadata.root().get_str("jwks_uri").and_then(|text| Url::parse(&text).ok()))
-        .ok_or("it has no valid jwks_uri; set jwks_url or jwks_file")?;
+    let url = (metadata.root().get_str(key).and_then(|text| Url::parse(&text).ok()))
+        .ok_or_else(|| format!("it has no valid {key}{advice}"))?;
     let local = Url::parse(issuer).is_ok_and(|issuer| config::is_loopback(&issuer));
-    match url.scheme() {
-        "https" => Ok(url),
-        "http" if local && config::is_loopback(&url) => Ok(url),
-        _ => Err("its jwks_uri must be HTTPS, unless it and the issuer are on loopback".into()),
+    match url.scheme() == "https" || (url.scheme() == "http" && local && config::is_loopback(&url))
+    {
+        true => Ok(url),
+        false => Err(format!("its {key} must be HTTPS, unless it and the issuer are on loopback")),
     }
 }
 
-async fn discover(issuer: &str, written: &Url, granted: &Granted) -> Result<Url, String> {
+/// What `read` finds in the first of the issuer's metadata documents that it accepts.
+pub async fn discover<T>(
+    issuer: &str,
+    granted: &Granted,
+    read: fn(&Json, &str) -> Result<T, String>,
+) -> Result<T, String> {
+    let written = Url::parse(issuer).map_err(|error| error.to_string())?;
     let mut url = written.clone();
     let path = url.path().trim_end_matches('/');
     // In the order that MCP prescribes.
@@ -65,8 +80,8 @@ async fn discover(issuer: &str, written: &Url, granted: &Granted) -> Result<Url,
     let mut failures = Vec::new();
     for form in forms {
         url.set_path(&form);
-        match get(&url, written, granted).await.map(|metadata| jwks_uri(&metadata, issuer)) {
-            Ok(Ok(keys)) => return Ok(keys),
+        match get(&url, &written, granted).await.map(|metadata| read(&metadata, issuer)) {
+            Ok(Ok(found)) => return Ok(found),
             // A document that was refused says more than one that is absent, so it goes first.
             Ok(Err(cause)) => failures.insert(0, failure(&url, &cause)),
             Err(cause) => failures.push(failure(&url, &cause)),

@@ -203,9 +203,9 @@ fn later_round(
     let answered: Option<Vec<Need>> = answered.as_deref().map(serde_json::from_str).transpose()?;
     if answered.is_some_and(|answered| allowed.needs().iter().all(|need| answered.contains(need))) {
         let identity = attempt.identity.map(|digest| digest.to_string());
-        let alike = holds::select(transaction.db, seal, "identity = ?1", [identity])?;
-        let own = alike.iter().find(|hold| hold.call.id == attempt.call);
-        return Ok(Verdict::Go(own.map(Approval::of)));
+        let is_own = |hold: &holds::Hold| hold.call.id == attempt.call;
+        let own = holds::select(transaction.db, seal, "identity = ?1", [identity], is_own, 1)?;
+        return Ok(Verdict::Go(own.first().map(Approval::of)));
     }
     let message =
         "This round was already used, or the call now needs another answer; start it again.";

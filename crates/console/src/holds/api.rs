@@ -6,11 +6,9 @@ use policy::Need;
 use serde::Deserialize;
 use store::HoldState;
 
-use super::{Action, HoldView, OPEN_STATES};
+use super::{Action, HoldView, MAX_LISTED, OPEN_STATES};
 use crate::api::Body;
 use crate::{Console, Result, Visitor};
-
-const MAX_LISTED: usize = 500;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -36,7 +34,7 @@ pub async fn list(
 ) -> Result<Json<Vec<HoldView>>> {
     let states = if filter.all { HoldState::ALL } else { OPEN_STATES };
     let mut views = Vec::new();
-    for hold in console.gateway.store().holds_for(&visitor.person, states, MAX_LISTED).await? {
+    for hold in console.holds_for(&visitor.person, states, None, MAX_LISTED).await? {
         views.push(console.view(&hold).await?);
     }
     Ok(Json(views))

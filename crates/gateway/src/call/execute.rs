@@ -7,10 +7,10 @@ use policy::Caller;
 use store::Hold;
 use wire::{Capabilities, Json, Message, Method, Reason, Refusal, Revision};
 
-use super::Call;
 use super::questions::PERSON_TIME;
 use super::relay::{Ending, Line};
 use super::rounds::Round;
+use super::{Call, resolve};
 use crate::client::{Client, Request};
 use crate::now;
 use crate::record::{Outcome, Record};
@@ -35,9 +35,18 @@ pub(crate) async fn execute(shared: &Arc<Shared>, hold: &Hold) {
     drop(match ended {
         Ok(outcome) => store.finish_hold(&hold.id, outcome, now()).await,
         Err(refusal) => {
-            store.fail_hold(&hold.id, refusal, record.outcome != Outcome::NotRun, now()).await
+            let may_have_run = record.outcome != Outcome::NotRun;
+            store.fail_hold(&hold.id, without_challenge(refusal), may_have_run, now()).await
         }
     });
+}
+
+/// Whether a revocation is what now stands in the way of a waiting call.
+pub(crate) fn is_revoked(shared: &Arc<Shared>, hold: &Hold) -> bool {
+    let validated = restore(shared, hold).and_then(|request| {
+        request.client.validate(&resolve::resolve(&request)?, request.message.params())
+    });
+    validated.is_err_and(|refusal| refusal.reason == Reason::Revoked)
 }
 
 async fn run(
@@ -102,7 +111,7 @@ fn restore(shared: &Arc<Shared>, hold: &Hold) -> Result<Request, Refusal> {
         hold.call.endpoint.as_str().into(),
         Default::default(),
     );
-    let client = client.map_err(|revoked| Refusal { reason: Reason::Revoked, ..revoked })?;
+    let client = client.map_err(without_challenge)?;
     Ok(Request {
         client: Client {
             revision: Revision::MODERN,
@@ -112,6 +121,18 @@ fn restore(shared: &Arc<Shared>, hold: &Hold) -> Result<Request, Refusal> {
         method: message.method().and_then(|name| Method::parse(&name)).ok_or_else(damaged)?,
         message,
     })
+}
+
+/// Whoever collects an ending has a token that works, and must not be sent for another.
+fn without_challenge(refusal: Refusal) -> Refusal {
+    match refusal.reason {
+        Reason::RevokedCaller => Refusal { reason: Reason::Revoked, ..refusal },
+        Reason::MissingScope => {
+            let message = "The token that made this call lacks a scope that it now needs, so it did not run; call again.";
+            Refusal::new(Reason::NotAllowed, message)
+        }
+        _ => refusal,
+    }
 }
 
 /// Whether the files now in force would still take these claims from this issuer.

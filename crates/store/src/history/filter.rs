@@ -1,6 +1,6 @@
 //! Which records are wanted, and which a person may see.
 
-use policy::{ADMIN, AUDITOR, Person};
+use policy::Person;
 use wire::quote;
 
 use super::{Entry, Party};
@@ -28,6 +28,10 @@ pub struct Filter {
 }
 
 impl Filter {
+    pub fn seen_by(person: &Person) -> Self {
+        Self { seen_by: Some(person.clone()), ..Self::default() }
+    }
+
     pub fn selects(&self, entry: &Entry) -> bool {
         let is = |path: &[&str], wanted: &Option<String>| {
             wanted.as_ref().is_none_or(|wanted| entry.is(path, wanted))
@@ -45,6 +49,17 @@ impl Filter {
             && self.since.is_none_or(|since| entry.time().is_some_and(|time| time >= since))
             && self.until.is_none_or(|until| entry.time().is_some_and(|time| time < until))
             && self.admits(entry.party().as_ref())
+            && !(self.is_confined() && entry.node(&["fact_for"]).is_some())
+    }
+
+    /// A selected entry, as its reader may see it.
+    pub(super) fn shown(&self, entry: Entry) -> Entry {
+        if self.is_confined() { entry.without("detail") } else { entry }
+    }
+
+    /// Look-ups, and the true cause of a refusal, can tell of another tenant's objects.
+    fn is_confined(&self) -> bool {
+        self.seen_by.as_ref().is_some_and(|person| !(person.staff && person.oversees()))
     }
 
     /// The part of the filter that is about who called. `None` is a record without a caller.
@@ -67,6 +82,12 @@ impl Filter {
             ("tenant", self.tenant.as_ref().or(confined.and_then(|p| p.tenant.as_ref()))),
             ("client", self.client.as_ref()),
             ("server", self.server.as_ref()),
+            // A decision to allow must be met even where its outcome says otherwise.
+            ("verdict", self.verdict.as_ref().filter(|verdict| *verdict != "allowed")),
+            (
+                "kind",
+                self.kind.as_ref().filter(|kind| !["call", "decision"].contains(&kind.as_str())),
+            ),
         ];
         let needle =
             |(key, value): (_, Option<&String>)| Some(format!("\"{key}\":{}", quote(value?)));
@@ -75,9 +96,11 @@ impl Filter {
 }
 
 fn may_see(person: &Person, party: Option<&Party>) -> bool {
-    let oversees = person.has(ADMIN) || person.has(AUDITOR);
+    let oversees = person.oversees();
     party.map_or(oversees && person.staff, |Party { issuer, subject, tenant, .. }| {
-        (oversees && person.acts_for(tenant.as_deref()))
+        // A local login without a tenant is staff, and no peer of callers without one.
+        let is_staff = issuer.is_empty() && tenant.is_none();
+        (oversees && person.acts_for(tenant.as_deref()) && (person.staff || !is_staff))
             || person.is(issuer, subject, tenant.as_deref())
     })
 }
