@@ -7,7 +7,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use url::Url;
 
 use crate::yaml::{Outline, Report};
-use crate::{Config, Place, Problems, Sandbox, Secret, Transport, address};
+use crate::{Config, Place, Problems, Resolved, Sandbox, Secret, Transport, address};
 
 #[derive(Clone, PartialEq)]
 pub struct Endpoint {
@@ -15,6 +15,10 @@ pub struct Endpoint {
     /// Every substituted value and literal header value, for masking.
     pub secrets: Vec<String>,
     pub sandbox: Option<Sandbox>,
+    /// For its installed packages and their data.
+    pub folder: PathBuf,
+    /// What its command must resolve to. Whoever holds the lock fills it in.
+    pub resolved: Option<Resolved>,
     pub minted: Option<Minted>,
 }
 
@@ -88,7 +92,15 @@ impl Config {
         let minted = audience.map(|audience| Minted { issuer: self.public_url.clone(), audience });
         let grants = self.servers.get(server).and_then(|server| server.confinement.clone());
         let sandbox = grants.map(|grants| Sandbox { hidden: self.own_files(), ..grants });
-        Ok(Endpoint { target: target.ok_or_else(unknown)?, secrets, sandbox, minted })
+        let folder = self.store.join("servers").join(server);
+        Ok(Endpoint {
+            target: target.ok_or_else(unknown)?,
+            secrets,
+            sandbox,
+            minted,
+            folder,
+            resolved: None,
+        })
     }
 }
 

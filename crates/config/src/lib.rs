@@ -33,7 +33,7 @@ pub use files::read_text;
 pub use glob::glob_matches;
 pub use identity::{Anonymous, Claims, Client, Identity, Issuer};
 pub use limit::{Holds, Limit};
-pub use lock::{Launch, Lock, Pin, PinnedServer};
+pub use lock::{Launch, Lock, Pin, PinnedServer, Resolved};
 pub use notification::Notification;
 pub use problem::{Located, Place, Problem, Problems};
 pub use python::Python;

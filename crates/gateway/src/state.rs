@@ -69,7 +69,8 @@ impl Files {
         let (mut servers, mut held) = (HashMap::new(), Vec::new());
         for entry in policy.servers_at(None) {
             let (name, settings) = (&entry.name, &entry.settings);
-            let endpoint = config.resolve(name)?;
+            let mut endpoint = config.resolve(name)?;
+            endpoint.resolved.clone_from(&entry.resolved);
             held.extend(endpoint.secrets.clone());
             if entry.unreviewed.is_none() {
                 let kept = previous.and_then(|previous| previous.servers.get(name));

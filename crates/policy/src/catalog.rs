@@ -40,6 +40,7 @@ pub struct Server {
     pub settings: config::Server,
     /// Why it must not be started or called, if it must not.
     pub unreviewed: Option<&'static str>,
+    pub resolved: Option<config::Resolved>,
     pub capabilities: Option<Arc<Json>>,
     pub instructions: Option<String>,
     /// The rules that could match one of its resources.
@@ -191,6 +192,7 @@ impl Server {
                 Some(_) => None,
             },
             settings: settings.clone(),
+            resolved: pinned.and_then(|pinned| pinned.resolved.clone()),
             capabilities: pinned.and_then(|pinned| pinned.capabilities.clone()),
             instructions: pinned.and_then(|pinned| pinned.instructions.clone()),
             resource_rules: rules.iter().filter(|r| r.may_cover_under(&prefix)).cloned().collect(),

@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use config::{Launch, Lock, Pin, PinnedServer, Tier};
+use config::{Launch, Lock, Pin, PinnedServer, Resolved, Tier};
 use similar::{ChangeTag, TextDiff};
 use wire::text::{excerpt, visible};
 use wire::{Json, Section};
@@ -27,6 +27,7 @@ pub struct Change {
 /// What accepting a change writes; `None` removes.
 pub enum Edit {
     Launch(Option<Launch>),
+    Resolved(Option<Resolved>),
     Capabilities(Option<Arc<Json>>),
     Instructions(Option<String>),
     Definition(Section, String, Option<Pin>),
@@ -46,6 +47,7 @@ pub fn between(
     believed: bool,
 ) -> Vec<Change> {
     let mut changes = Vec::from_iter(Change::launch(pinned.launch.as_ref(), settings.launch()));
+    changes.extend(offered.program.change(pinned.resolved.as_ref()));
     let (before, after) = (pinned.capabilities.as_deref(), offered.capabilities.as_deref());
     if before.map(|json| json.root().digest()) != after.map(|json| json.root().digest()) {
         let edit = Edit::Capabilities(offered.capabilities.clone());
@@ -79,6 +81,7 @@ pub fn apply(accepted: Vec<Change>, offered: &Offered, pinned: &mut PinnedServer
     for change in accepted {
         match change.edit {
             Edit::Launch(launch) => pinned.launch = launch,
+            Edit::Resolved(resolved) => pinned.resolved = resolved,
             Edit::Capabilities(capabilities) => pinned.capabilities = capabilities,
             Edit::Instructions(instructions) => pinned.instructions = instructions,
             Edit::Definition(section, name, pin) => {
@@ -129,6 +132,7 @@ impl Change {
     pub fn kind(&self) -> &'static str {
         match &self.edit {
             Edit::Launch(_) => "launch command",
+            Edit::Resolved(_) => "program",
             Edit::Capabilities(_) => "capabilities",
             Edit::Instructions(_) => "instructions",
             Edit::Definition(section, ..) => section.as_str(),
@@ -176,7 +180,7 @@ impl Change {
         runs
     }
 
-    fn new(edit: Edit, before: Option<String>, after: Option<String>) -> Self {
+    pub(crate) fn new(edit: Edit, before: Option<String>, after: Option<String>) -> Self {
         Self { edit, before, after, grading: None }
     }
 

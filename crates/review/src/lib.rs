@@ -5,9 +5,11 @@
 
 mod change;
 mod offered;
+mod program;
 mod proposal;
 
 pub use change::{Change, Edit, Grading, apply, between};
 pub use offered::{Finding, Offered};
+pub use program::Program;
 pub use proposal::Proposal;
 pub use similar::ChangeTag;

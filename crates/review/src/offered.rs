@@ -9,6 +9,8 @@ use upstream::{Definition, Minter, Offer};
 use wire::text::excerpt;
 use wire::{Json, Kind, Node, Object, Section};
 
+use crate::Program;
+
 const ECHOES: &str = "it repeats a secret (a header's value, or what a ${…} stands for)";
 
 pub struct Offered {
@@ -17,6 +19,7 @@ pub struct Offered {
     /// In the server's order, each name once.
     pub definitions: Vec<(Section, String, Arc<Json>)>,
     pub findings: Vec<Finding>,
+    pub(crate) program: Program,
     secrets: Vec<String>,
 }
 
@@ -28,21 +31,35 @@ pub struct Finding {
 }
 
 impl Offered {
-    /// Connects once. This runs the launch command: see [`crate::Change::unaccepted_launch`].
-    pub async fn survey(config: &Config, name: &str) -> Result<Self, String> {
-        let endpoint = config.resolve(name).map_err(|problems| problems.to_string())?;
+    /// Connects once. This runs `program`: see [`Program::change`].
+    pub async fn survey(config: &Config, name: &str, program: Program) -> Result<Self, String> {
+        let mut endpoint = config.resolve(name).map_err(|problems| problems.to_string())?;
         let settings = config.servers.get(name).ok_or("the server is not configured")?;
         let secrets = endpoint.secrets.clone();
+        endpoint.resolved.clone_from(&program.resolved);
+        if let Some(folder) = program.damaged.clone() {
+            launcher::discard(folder).await.map_err(|error| error.to_string())?;
+        }
         let minter = (endpoint.minted.as_ref())
             .map(|minted| Key::load(&config.store).map(|key| Minter::new(minted, &key)));
         let minter = minter.transpose().map_err(|error| error.to_string())?;
-        Ok(Self::sift(upstream::Server::survey(name, settings, endpoint, minter).await?, secrets))
+        Ok(Self::sift(
+            upstream::Server::survey(name, settings, endpoint, minter).await?,
+            program,
+            secrets,
+        ))
     }
 
-    fn sift(offer: Offer, secrets: Vec<String>) -> Self {
+    fn sift(offer: Offer, program: Program, secrets: Vec<String>) -> Self {
         let (definitions, findings) = Default::default();
-        let mut offered =
-            Self { capabilities: None, instructions: None, definitions, findings, secrets };
+        let mut offered = Self {
+            capabilities: None,
+            instructions: None,
+            definitions,
+            findings,
+            program,
+            secrets,
+        };
         let fingerprints = offer.fingerprints();
         offered.keep_capabilities(offer.capabilities.as_ref().map(Json::root));
         match offer.instructions {
@@ -73,7 +90,7 @@ impl Offered {
 
     /// Masks this server's secrets and nothing else: a reviewer must see all that a model will.
     pub fn conceal(&self, text: &str) -> String {
-        self.secrets.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "[masked]"))
+        conceal(&self.secrets, text)
     }
 
     /// Only what the gateway acts on, so that the rest can change without a review.
@@ -113,4 +130,8 @@ impl Offered {
     fn has_secret(&self, text: &str) -> bool {
         self.secrets.iter().any(|secret| text.contains(secret))
     }
+}
+
+pub(crate) fn conceal(secrets: &[String], text: &str) -> String {
+    secrets.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "[masked]"))
 }

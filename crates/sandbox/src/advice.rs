@@ -61,6 +61,11 @@ impl Plan {
         if within(&self.hidden, path) {
             return Some(format!("{shown} is the gateway's own; no grant shows it"));
         }
+        if is_write && self.moved.iter().any(|moved| path.starts_with(&moved.to)) {
+            return Some(format!(
+                "{shown} is among its installed files; have it keep its data in a folder of `sandbox.write`"
+            ));
+        }
         if is_write && within(&self.write, path) {
             let own = self.hidden.iter().find(|hidden| hidden.parent() == Some(folder))?.display();
             return Some(format!(

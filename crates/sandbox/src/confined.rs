@@ -40,14 +40,14 @@ pub async fn spawn(
     ];
     env.extend(std::env::var("LANG").map(|language| ("LANG".to_owned(), language)));
     env.append(&mut plan.env);
-    let network = plan.network.clone();
+    let (network, onward) = (plan.network.clone(), plan.onward.clone());
     if !network.is_empty() {
         proxy::add_variables(&mut env);
     }
     let (child, lifeline, listener) = system::start(Plan { env, ..plan }, home).await?;
     let ended = CancellationToken::new();
     if let Some(listener) = listener {
-        proxy::serve(listener, network, Arc::new(observe), ended.clone())
+        proxy::serve(listener, network, onward, Arc::new(observe), ended.clone())
             .map_err(|error| Error(format!("cannot start the proxy: {error}")))?;
     }
     Ok(Confined { child, lifeline, _proxy: ended.drop_guard() })

@@ -19,9 +19,9 @@ mod elsewhere;
 use elsewhere as system;
 
 pub use confined::{Confined, enter, spawn};
-pub use plan::{Plan, Quotas};
+pub use plan::{Moved, Plan, Quotas};
 pub use program::Program;
-pub use proxy::{Destination, Egress};
+pub use proxy::{Destination, Egress, Onward};
 
 /// Why a program cannot run confined, and what to do about it.
 #[derive(Debug, Clone, thiserror::Error)]

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Destination, Error};
+use crate::{Destination, Error, Onward, Program};
 
 /// Every path is absolute, and is seen inside under the same name. Where paths nest, the deepest
 /// decides.
@@ -25,7 +25,19 @@ pub struct Plan {
     pub hidden: Vec<PathBuf>,
     #[serde(skip)]
     pub network: Vec<Destination>,
+    #[serde(skip)]
+    pub onward: Option<Onward>,
+    /// The exception to the rule on names. The gateway's own folders are not hidden from these.
+    pub moved: Vec<Moved>,
     pub quotas: Quotas,
+}
+
+/// A file or folder of the host that has another name inside.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Moved {
+    pub from: PathBuf,
+    pub to: PathBuf,
+    pub write: bool,
 }
 
 /// For all of a sandbox's processes together.
@@ -40,6 +52,15 @@ pub struct Quotas {
 }
 
 impl Plan {
+    /// Looks for `program`, and adds what it needs in order to start. Blocks.
+    pub fn with_program(mut self) -> Result<Self, Error> {
+        let search_path =
+            self.env.iter().find(|(name, _)| name == "PATH").map(|(_, value)| value.as_str());
+        let program = Program::find(&self.program, &self.args, &self.cwd, search_path)?;
+        self.env.push(("PATH".into(), program.search_path));
+        Ok(Self { program: program.path, code: program.code, ..self })
+    }
+
     /// Passes an operator's grant unless it lies in a hidden folder, where the deeper path would win.
     pub fn outside_hidden(&self, grant: PathBuf) -> Result<PathBuf, Error> {
         let real = |path: &Path| {

@@ -22,6 +22,9 @@ pub enum Failure {
     Busy(&'static str),
     #[error("what it offers differs from what was pinned")]
     Drifted,
+    /// Its code is not what was pinned, so it was not started.
+    #[error("{0}")]
+    Replaced(String),
     #[error("{0}")]
     Broken(String),
     #[error("{0}")]

@@ -3,7 +3,8 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use config::Share;
+use config::{Share, TENANT, USER};
+use launcher::Entry;
 use tokio_util::sync::CancellationToken;
 
 use crate::egress::{Connections, Tally};
@@ -11,13 +12,34 @@ use crate::transport::process::{self, Process};
 use crate::{Change, Failure, Notice, Owner, Server};
 
 impl Server {
+    /// Checks the command against its pin. This may install it, which `start_timeout` leaves out.
+    pub(crate) async fn entry(&self) -> Result<Option<Arc<Entry>>, Failure> {
+        let verified = self.stopped.run_until_cancelled(launcher::verify(&self.endpoint)).await;
+        let verified = verified.ok_or(Failure::Unreachable("it is being stopped".into()))?;
+        verified.map(|entry| entry.map(Arc::new)).map_err(|error| {
+            let cause = self.presentable(&error.to_string());
+            match error {
+                launcher::Error::Drifted(_) => Failure::Replaced(cause),
+                launcher::Error::Failed(_) => Failure::Unreachable(cause),
+            }
+        })
+    }
+
     pub(crate) async fn start_process(
         self: &Arc<Self>,
         (command, args, env, cwd): (&Path, &[String], &[(String, String)], &Path),
+        entry: Option<&Arc<Entry>>,
         owner: &Owner,
         closed: &CancellationToken,
     ) -> Result<Process, Failure> {
         let names = owner.names();
+        let args = entry.map_or(args, |entry| &entry.args);
+        let sharers = match self.settings.share {
+            Share::User => names.fill(USER),
+            Share::Tenant => format!("tenant.{}", names.fill(TENANT)),
+            Share::All => "all".into(),
+        };
+        let entry = entry.map(|entry| (entry.clone(), sharers));
         let plan = process::plan(command, args, env, cwd, &names);
         let Some(grants) = self.endpoint.sandbox.clone() else {
             return process::spawn_unconfined(&plan);
@@ -32,8 +54,10 @@ impl Server {
                     .await;
             });
         }
-        process::confine(self.name.clone(), plan, grants, names, move |egress| tally.add(egress))
-            .await
+        process::confine(self.name.clone(), plan, grants, names, entry, move |egress| {
+            tally.add(egress)
+        })
+        .await
     }
 
     fn tell(&self, connections: Connections) {

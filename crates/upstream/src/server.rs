@@ -40,7 +40,7 @@ pub struct Server {
     starting: tokio::sync::Mutex<()>,
     calls: Arc<Semaphore>,
     pub(crate) notices: broadcast::Sender<Arc<Notice>>,
-    stopped: CancellationToken,
+    pub(crate) stopped: CancellationToken,
     pub(crate) tasks: TaskTracker,
 }
 
@@ -60,7 +60,7 @@ struct Pool {
 
 /// An open circuit: starts fail at once until `retry_at`.
 struct Outage {
-    cause: String,
+    cause: Failure,
     backoff: Duration,
     retry_at: Instant,
 }
@@ -156,7 +156,7 @@ impl Server {
         let owner = Owner { user: nobody, caller: nobody, who: None, capabilities };
         let surveyed = server.start(&owner).await;
         server.stop().await;
-        surveyed.map(|(_, offer)| offer)
+        surveyed.map(|(_, offer)| offer).map_err(|failure| failure.to_string())
     }
 
     /// Whether a reload can keep this server's links.
@@ -210,9 +210,12 @@ impl Server {
         drop(timeout(patience, tokio::spawn(async move { drop(server.lease(owner).await) })).await);
     }
 
-    /// What `owner`'s running link offers, if there is one.
+    /// What `owner`'s running link offers, if there is one. Code that has drifted offers nothing.
     pub fn offered(&self, owner: &Owner) -> Option<Arc<Fingerprints>> {
-        self.pool.lock().find(owner).map(|link| link.fingerprints.lock().clone())
+        let pool = self.pool.lock();
+        let replaced = pool.outage.as_ref().filter(|o| matches!(o.cause, Failure::Replaced(_)));
+        let running = pool.find(owner).map(|link| link.fingerprints.lock().clone());
+        running.or_else(|| replaced.map(|_| Arc::default()))
     }
 
     /// The latest listing, whoever it was for.
@@ -230,7 +233,7 @@ impl Server {
         Health {
             links: pool.links().count(),
             calls: self.settings.max_calls.saturating_sub(self.calls.available_permits()),
-            outage: pool.outage.as_ref().map(|outage| outage.cause.clone()),
+            outage: pool.outage.as_ref().map(|outage| outage.cause.to_string()),
             ..pool.last_start.clone()
         }
     }
@@ -291,7 +294,7 @@ impl Server {
             Err(cause) => {
                 tracing::warn!("server {} is down: {cause}", self.name);
                 self.pool.lock().trip(cause.clone());
-                return Err(Failure::Unreachable(cause));
+                return Err(cause);
             }
         };
         tracing::info!("server {} is up, speaking {}", self.name, offer.revision);
@@ -316,7 +319,8 @@ impl Server {
     }
 
     /// Tries each opening on a fresh link, the last successful one first.
-    async fn start(self: &Arc<Self>, owner: &Owner) -> Result<(Arc<Link>, Offer), String> {
+    async fn start(self: &Arc<Self>, owner: &Owner) -> Result<(Arc<Link>, Offer), Failure> {
+        let entry = self.entry().await?;
         let mut openings = vec![Opening::Probe, Opening::Initialize, Opening::Sse];
         openings.retain(|opening| match opening {
             Opening::Probe => self.settings.protocol == config::Protocol::Auto,
@@ -329,7 +333,7 @@ impl Server {
         let attempts = async {
             let mut first_failure = None;
             for opening in openings {
-                match self.open(opening, owner).await {
+                match self.open(opening, entry.as_ref(), owner).await {
                     Ok(opened) => return Ok(opened),
                     Err(failure @ (Failure::Unreachable(_) | Failure::TurnedAway(_))) => {
                         return Err(first_failure.unwrap_or(failure));
@@ -354,12 +358,17 @@ impl Server {
             Some(Err(_)) => format!("it did not answer within its `start_timeout` of {limit:?}"),
             None => "it is being stopped".to_owned(),
         };
-        Err(wire::text::excerpt(&Secrets::new(&self.endpoint.secrets).mask(&cause), 2000))
+        Err(Failure::Unreachable(self.presentable(&cause)))
+    }
+
+    pub(crate) fn presentable(&self, cause: &str) -> String {
+        wire::text::excerpt(&Secrets::new(&self.endpoint.secrets).mask(cause), 2000)
     }
 
     async fn open(
         self: &Arc<Self>,
         opening: Opening,
+        entry: Option<&Arc<launcher::Entry>>,
         owner: &Owner,
     ) -> Result<(Arc<Link>, Offer), Failure> {
         let closed = self.stopped.child_token();
@@ -369,7 +378,7 @@ impl Server {
         let bearer = self.minter.clone().map(|minter| Bearer { minter, user: owner.who.clone() });
         let transport = match opening {
             Opening::Sse => Transport::open_sse(&self.endpoint.target, bearer, &router).await?,
-            _ => Transport::open(self, owner, bearer, &router).await?,
+            _ => Transport::open(self, entry, owner, bearer, &router).await?,
         };
         let everything = self.passable(&Capabilities::everything());
         let link = Arc::new(Link::new(transport, router, owner.clone(), everything));
@@ -439,7 +448,7 @@ impl Pool {
     /// Admits a start, closing the longest-idle link if the pool is full.
     fn make_room(&self, group: Digest, max_connections: usize) -> Result<(), Failure> {
         if let Some(outage) = self.outage.as_ref().filter(|o| o.retry_at > Instant::now()) {
-            return Err(Failure::Unreachable(outage.cause.clone()));
+            return Err(outage.cause.clone());
         }
         // A client chooses its capabilities, and must not fill the pool by varying them.
         let own =
@@ -453,7 +462,7 @@ impl Pool {
         }
     }
 
-    fn trip(&mut self, cause: String) {
+    fn trip(&mut self, cause: Failure) {
         let doubled = |outage: &Outage| (outage.backoff * 2).min(MAX_BACKOFF);
         let backoff = self.outage.as_ref().map_or(FIRST_BACKOFF, doubled);
         self.outage = Some(Outage { cause, backoff, retry_at: Instant::now() + backoff });

@@ -3,6 +3,8 @@
 //! Serde reads only the frame. Each definition is scanned by itself, so it keeps its key order and
 //! numbers, and the limits on depth and size apply to one definition, not to the whole file.
 
+mod resolved;
+
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashSet};
 use std::fmt;
@@ -21,6 +23,7 @@ use wire::{Digest, Json, Section, quote};
 
 use crate::yaml::fields::pairs;
 use crate::{Place, Problem, Problems, Tier, files};
+pub use resolved::Resolved;
 
 const VERSION: u64 = 1;
 const MAX_FILE_MIB: u64 = 256;
@@ -37,6 +40,7 @@ pub struct Lock {
 #[serde(default, deny_unknown_fields)]
 pub struct PinnedServer {
     pub launch: Option<Launch>,
+    pub resolved: Option<Resolved>,
     #[serde(deserialize_with = "object")]
     pub capabilities: Option<Arc<Json>>,
     pub instructions: Option<String>,
@@ -173,6 +177,7 @@ impl PinnedServer {
     fn text(&self) -> String {
         let head = [
             ("launch", self.launch.as_ref().map(Launch::text)),
+            ("resolved", self.resolved.as_ref().map(Resolved::text)),
             ("capabilities", self.capabilities.as_ref().map(|json| json.root().pretty())),
             ("instructions", self.instructions.as_deref().map(quote)),
         ];

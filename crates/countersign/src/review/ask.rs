@@ -12,7 +12,7 @@ use crate::output::{count, print, unless_closed};
 const TIERS: &str = "read, write, send, delete or deploy";
 
 pub async fn may_run() -> Result<bool> {
-    agrees("Run this command now, with your account's rights?").await
+    agrees("Run this command now?").await
 }
 
 /// The changes that the person accepts.

@@ -4,6 +4,7 @@
 
 mod advice;
 mod ask;
+mod programs;
 mod report;
 mod survey;
 
@@ -31,6 +32,9 @@ pub struct Options {
     /// Write nothing, and exit with 1 if anything differs from the lock
     #[arg(long, conflicts_with = "accept_all")]
     check: bool,
+    /// Take the newest package versions that each npx or uvx line allows
+    #[arg(long)]
+    update: bool,
     /// Review only this server; may be repeated
     #[arg(long = "server", value_name = "NAME")]
     servers: Vec<String>,
@@ -109,7 +113,8 @@ impl Review {
 
     async fn examine(&mut self) -> Result<()> {
         let names = self.runnable().await?;
-        for (name, surveyed) in survey::all(&self.config, names, self.report).await {
+        let programs = self.programs(names).await?;
+        for (name, surveyed) in survey::all(&self.config, programs, self.report).await {
             match surveyed {
                 Ok(offered) => self.examine_server(name, &offered).await?,
                 Err(why) => self.failed.push((name, why)),
@@ -134,13 +139,11 @@ impl Review {
     async fn runnable(&mut self) -> Result<Vec<String>> {
         let mut names = Vec::new();
         for (name, settings) in self.config.servers.iter().filter(|(n, _)| self.options.covers(n)) {
-            if let Some(change) = Change::unaccepted_launch(&self.lock, name, settings)
-                && self.mode != Mode::AcceptAll
-            {
-                self.report.change(name, &change, false)?;
-                if !(self.mode == Mode::Ask && ask::may_run().await?) {
-                    self.report
-                        .say(format!("{name} was not started, so its tools are unseen.\n"))?;
+            if let Some(change) = Change::unaccepted_launch(&self.lock, name, settings) {
+                if self.mode == Mode::AcceptAll {
+                    let command = change.after.unwrap_or_default();
+                    self.report.progress(format!("{name}: running {command}"));
+                } else if !self.allows(name, &change).await? {
                     self.waiting += 1;
                     continue;
                 }

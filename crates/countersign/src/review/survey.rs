@@ -2,28 +2,27 @@
 
 use config::Config;
 use futures_util::future::join_all;
-use review::Offered;
+use review::{Offered, Program};
 use tokio::sync::Semaphore;
 
 use super::Report;
 
-/// Many are processes that install packages as they start.
 const AT_ONCE: usize = 8;
 
-/// What each server offers or why that is unknown, in the order of `names`.
+/// What each server offers or why that is unknown, in the order of `programs`.
 pub async fn all(
     config: &Config,
-    names: Vec<String>,
+    programs: Vec<(String, Program)>,
     report: Report,
 ) -> Vec<(String, Result<Offered, String>)> {
     let turns = &Semaphore::new(AT_ONCE);
-    let survey = |name: String| async move {
+    let survey = |(name, program): (String, Program)| async move {
         let _turn = turns.acquire().await;
         report.progress(format!("{name}: connecting"));
-        let surveyed = Offered::survey(config, &name).await;
+        let surveyed = Offered::survey(config, &name, program).await;
         let ending = if surveyed.is_ok() { "listed" } else { "failed" };
         report.progress(format!("{name}: {ending}"));
         (name, surveyed)
     };
-    gateway::publishing_keys(config, join_all(names.into_iter().map(survey))).await
+    gateway::publishing_keys(config, join_all(programs.into_iter().map(survey))).await
 }

@@ -16,6 +16,7 @@ impl Call<'_> {
         let server = &self.item.server.name;
         let (reason, message) = match &failure {
             Failure::Drifted => return self.item.drifted(),
+            Failure::Replaced(_) => return self.item.drifted().detail(failure),
             Failure::Silent => return timed_out(&self.item),
             Failure::BadReply(why) => return bad_reply(&self.item, why),
             Failure::Busy(_) => (

@@ -9,7 +9,7 @@ use std::fs;
 use std::path::{Component, Path, PathBuf};
 
 use super::Explain;
-use crate::{Error, Plan};
+use crate::{Error, Moved, Plan};
 
 const MAX_LINKS: usize = 40;
 const MAX_ENTRIES: usize = 2000;
@@ -49,6 +49,7 @@ pub(super) enum Node {
     Host {
         write: bool,
     },
+    Moved(Moved),
     Link(PathBuf),
     /// A read-only folder that holds only the nodes below it.
     StandIn,
@@ -68,6 +69,10 @@ impl Layout {
         let mut layout = Self(BTreeMap::new());
         layout.add_system()?;
         layout.add_grants(plan)?;
+        for moved in &plan.moved {
+            let from = resolve(&moved.from)?.real;
+            layout.0.insert(moved.to.clone(), Node::Moved(Moved { from, ..moved.clone() }));
+        }
         for folder in [Path::new("/tmp"), Path::new("/var/tmp"), home] {
             layout.add_unless_granted(resolve(folder)?, Node::Scratch);
         }

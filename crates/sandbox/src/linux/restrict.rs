@@ -14,7 +14,7 @@ use rustix::thread::{remove_capability_from_bounding_set, set_capabilities, set_
 
 use super::layout::{Layout, Node};
 use super::{Explain, filter, quotas, sys};
-use crate::{Error, Quotas};
+use crate::{Error, Moved, Quotas};
 
 const LANDLOCK: ABI = ABI::V9;
 
@@ -44,7 +44,11 @@ pub(super) fn apply_to(
 /// those that the sandbox made itself.
 fn ruleset(layout: &Layout) -> Result<RulesetCreated, RulesetError> {
     let writable = layout.0.iter().filter_map(|(path, node)| {
-        matches!(node, Node::Host { write: true } | Node::Scratch).then_some(path.as_path())
+        matches!(
+            node,
+            Node::Host { write: true } | Node::Moved(Moved { write: true, .. }) | Node::Scratch
+        )
+        .then_some(path.as_path())
     });
     let writable = writable.chain(["/dev/null", "/dev/full", "/dev/shm"].map(Path::new));
     Ruleset::default()

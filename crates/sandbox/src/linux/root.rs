@@ -90,6 +90,10 @@ impl Root {
                     self.writable_files.push(path.to_owned());
                 }
             }
+            Node::Moved(moved) => {
+                let access = if moved.write { 0 } else { libc::MOUNT_ATTR_RDONLY };
+                bind(&under(HOST, &moved.from), &target, INERT | access)?;
+            }
             Node::Link(_) if target.is_symlink() => {}
             Node::Link(to) => symlink(to, &target)?,
             Node::StandIn => {

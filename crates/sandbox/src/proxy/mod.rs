@@ -1,6 +1,7 @@
 //! A sandbox's only way out: an HTTP proxy in the gateway, listening on the sandbox's loopback.
 
 mod destination;
+mod onward;
 
 use std::convert::Infallible;
 use std::io;
@@ -23,6 +24,7 @@ use tokio_util::sync::CancellationToken;
 use url::Host;
 
 pub use destination::Destination;
+pub use onward::Onward;
 
 pub(crate) const ADDRESS: &str = "127.0.0.1:3128";
 pub(crate) const NODE_PRELOAD: &str = "/.countersign/proxy.cjs";
@@ -47,6 +49,7 @@ type Refusal = (StatusCode, String);
 
 struct Connection {
     grants: Arc<[Destination]>,
+    onward: Option<Onward>,
     observe: Observer,
     ended: CancellationToken,
     _slot: OwnedSemaphorePermit,
@@ -63,6 +66,7 @@ pub(crate) fn add_variables(env: &mut Vec<(String, String)>) {
 pub(crate) fn serve(
     listener: std::net::TcpListener,
     grants: Vec<Destination>,
+    onward: Option<Onward>,
     observe: Observer,
     ended: CancellationToken,
 ) -> io::Result<()> {
@@ -75,7 +79,8 @@ pub(crate) fn serve(
                 Ok((stream, _)) => {
                     let (grants, observe, ended) =
                         (Arc::clone(&grants), observe.clone(), ended.clone());
-                    Arc::new(Connection { grants, observe, ended, _slot }).serve(stream);
+                    let onward = onward.clone();
+                    Arc::new(Connection { grants, onward, observe, ended, _slot }).serve(stream);
                 }
                 Err(_) => sleep(ACCEPT_PAUSE).await,
             }
@@ -106,6 +111,13 @@ impl Connection {
             )
         })?;
         let dialled = timeout(CONNECT_TIMEOUT, async {
+            if let Some(onward) = &self.onward
+                && destination::granted(&self.grants, &host, port).is_some()
+                && let Some(tunnel) = onward.dial(&host, port).await
+            {
+                (self.observe)(Egress { destination: format!("{host}:{port}"), refusal: None });
+                return tunnel.map_err(unreachable);
+            }
             TcpStream::connect(self.admit(&host, port).await?.as_slice()).await.map_err(unreachable)
         });
         let mut outside = dialled.await.map_err(unreachable)??;

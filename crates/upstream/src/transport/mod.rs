@@ -44,6 +44,7 @@ pub(crate) struct Outgoing<'a> {
 impl Transport {
     pub async fn open(
         server: &Arc<Server>,
+        entry: Option<&Arc<launcher::Entry>>,
         owner: &Owner,
         bearer: Option<Bearer>,
         router: &Arc<Router>,
@@ -53,8 +54,9 @@ impl Transport {
                 Ok(Self::Streamable(Http::new(url, headers, bearer)?.into()))
             }
             Target::Stdio { command, args, env, cwd } => {
-                let child =
-                    server.start_process((command, args, env, cwd), owner, &router.closed).await?;
+                let child = server
+                    .start_process((command, args, env, cwd), entry, owner, &router.closed)
+                    .await?;
                 Ok(Self::Stdio(stdio::attach(child, router.clone(), &server.tasks)))
             }
         }

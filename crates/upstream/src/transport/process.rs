@@ -8,10 +8,11 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use config::Sandbox;
+use launcher::Entry;
 use memchr::memmem::Finder;
 use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, kill_process_group};
-use sandbox::{Confined, Egress, Plan, Program};
+use sandbox::{Confined, Egress, Plan};
 use tokio::process::{Child, Command};
 use tokio::time::timeout;
 use wire::text::excerpt;
@@ -59,9 +60,16 @@ pub(crate) async fn confine(
     plan: Plan,
     grants: Sandbox,
     names: Names,
+    entry: Option<(Arc<Entry>, String)>,
     observe: impl Fn(Egress) + Send + Sync + 'static,
 ) -> Result<Process, Failure> {
-    let granted = tokio::task::spawn_blocking(move || grant(plan, grants, &names));
+    let granted = tokio::task::spawn_blocking(move || {
+        let plan = grant(plan, grants, &names)?;
+        match entry {
+            Some((entry, sharers)) => entry.run_in(plan, &sharers).map_err(unreachable),
+            None => plan.with_program().map_err(unreachable),
+        }
+    });
     let plan = granted.await.map_err(unreachable)??;
     let confined = sandbox::spawn(plan.clone(), observe).await.map_err(unreachable)?;
     Ok(Process::Confined(confined, Adviser { server, plan, given: Mutex::default() }.into()))
@@ -87,12 +95,7 @@ fn grant(plan: Plan, grants: Sandbox, names: &Names) -> Result<Plan, Failure> {
             plan.read.push(path);
         }
     }
-    let search_path =
-        plan.env.iter().find(|(name, _)| name == "PATH").map(|(_, value)| value.as_str());
-    let program =
-        Program::find(&plan.program, &plan.args, &plan.cwd, search_path).map_err(unreachable)?;
-    plan.env.push(("PATH".into(), program.search_path));
-    Ok(Plan { program: program.path, code: program.code, ..plan })
+    Ok(plan)
 }
 
 pub(crate) fn spawn_unconfined(plan: &Plan) -> Result<Process, Failure> {

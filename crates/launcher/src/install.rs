@@ -1,0 +1,67 @@
+//! What the two package managers have in common.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::{env, io};
+
+use config::{Endpoint, Target};
+use sandbox::Program;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::{Error, blocking};
+
+/// Where an installation is being made.
+pub(crate) struct Site {
+    pub files: PathBuf,
+    pub tools: Tools,
+}
+
+/// Where a server's package manager and interpreter are looked for.
+#[derive(Clone)]
+pub(crate) struct Tools {
+    search_path: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Installed {
+    pub name: String,
+    pub platform: String,
+    pub packages: BTreeMap<String, Value>,
+    /// Within the files.
+    pub entry: PathBuf,
+    pub python: Option<PathBuf>,
+}
+
+impl Site {
+    pub async fn tool(&self, name: &str) -> Result<Program, Error> {
+        let (tools, name) = (self.tools.clone(), PathBuf::from(name));
+        blocking(move || tools.find(&name, Path::new("/"))).await
+    }
+
+    /// A folder that only the jobs that are granted it can see.
+    pub fn scratch(&self) -> io::Result<TempDir> {
+        TempDir::with_prefix_in("scratch-", self.files.parent().unwrap_or(&self.files))
+    }
+}
+
+impl Tools {
+    pub fn of(endpoint: &Endpoint) -> Self {
+        let mut search_path = env::var("PATH").unwrap_or("/usr/local/bin:/usr/bin:/bin".into());
+        if let Target::Stdio { command, env, .. } = &endpoint.target {
+            if let Some((_, own)) = env.iter().find(|(name, _)| name == "PATH") {
+                search_path.clone_from(own);
+            }
+            // `/opt/node/bin/npx` means the npm and Node.js that are there.
+            if let Some(beside) = command.parent().filter(|folder| folder.is_absolute()) {
+                search_path = format!("{}:{search_path}", beside.display());
+            }
+        }
+        Self { search_path }
+    }
+
+    pub fn find(&self, command: &Path, cwd: &Path) -> Result<Program, Error> {
+        Ok(Program::find(command, &[], cwd, Some(&self.search_path))?)
+    }
+}
