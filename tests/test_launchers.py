@@ -232,6 +232,7 @@ def test_index_credentials_allow_wheels_and_no_builds(gateway, registry):
     add(gateway, "uv tool run --from wheeled==1.0 serve")
     add(gateway, "uvx unbuilt", "source")
     output = gateway.run("review", "--accept-all", status=1).output
+    assert "+wheeled@1.0" in output
     assert pin(gateway)["name"] == "wheeled@1.0"
     assert "only wheels are installed" in output
     assert registry.token not in output

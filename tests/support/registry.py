@@ -81,6 +81,9 @@ class Registry(Service):
 
 
 class RegistryHandler(Handler):
+    def do_HEAD(self):
+        self.answer(200)
+
     def do_GET(self):
         registry, path = self.server, unquote(self.path)
         registry.requests.append(path)
