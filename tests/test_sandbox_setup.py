@@ -69,6 +69,61 @@ def test_a_server_cannot_widen_its_grants_by_rewriting_its_code(pry):
     assert not (pry.top / "escaped").exists()
 
 
+# Keeps swapping two names, as one user's process can while another user's starts.
+SWAP = """
+import threading
+def swap(exchange=ctypes.CDLL(None).renameat2):
+    while True:
+        exchange(-100, b"{0}", -100, b"{1}", 2)
+        time.sleep(0.0005)
+threading.Thread(target=swap, daemon=True).start()
+"""
+
+
+def test_code_swapped_for_a_link_during_a_start_grants_nothing(pry):
+    secret, package = pry.file("other/secret"), pry.file("code/package/__init__.py", "").parent
+    link = package.with_name("link")
+    link.symlink_to(secret.parent)
+    pry.start(write=[package.parent]).value(SWAP.format(package, link))
+    seen = [pry.value(f"os.path.exists('{secret}')", sub=f"user-{number}") for number in range(16)]
+    assert not any(seen)
+
+
+def test_a_folder_swapped_for_a_link_during_a_start_plants_nothing(pry):
+    outside, tools = pry.folder("other"), pry.folder("code/tools")
+    (tools / "inner").mkdir()
+    link = tools.with_name("link")
+    # Where the host's tree lies while the sandbox is being built.
+    link.symlink_to(f"/host{outside}")
+    (tools / "planted").symlink_to(pry.folder("code/work"))
+    pry.server["cwd"] = tools / "planted"
+    pry.start(write=[tools.parent]).value(SWAP.format(tools, link))
+    for number in range(16):
+        pry.call("1", sub=f"user-{number}")
+    assert not list(outside.iterdir())
+
+
+@pytest.mark.parametrize("planted", ["pyenv", "sh"])
+def test_a_version_manager_runs_nothing_that_the_server_can_write(pry, planted):
+    own, escaped = pry.folder("app/bin"), pry.top / "escaped"
+    manager = executable(pry, "tools/pyenv", "#!/usr/bin/env sh\necho /usr/bin/python3")
+    shim = executable(pry, ".pyenv/shims/python", "#!/bin/sh\nexit 1")
+    pry.server |= {"command": "python", "env": {"PATH": f"{own}:{shim.parent}:{manager.parent}:/usr/bin"}}
+    script = f"#!/bin/sh\ntouch {escaped}\necho /usr/bin/python3"
+    pry.start(write=[own.parent]).value(f"p = Path('{own / planted}')\np.write_text({script!r}), p.chmod(0o755)")
+    assert pry.value("1", sub="another") == 1
+    assert not escaped.exists()
+
+
+def test_a_stray_manifest_in_the_home_folder_grants_nothing(pry):
+    [script] = pry.server["args"]
+    pry.file("home/package.json", "{}")
+    secret = pry.file("home/src/shop/.env")
+    main = f"require('child_process').spawn('/usr/bin/python3', ['{script}'], {{ stdio: 'inherit' }})"
+    pry.server |= {"command": NODE, "args": [pry.file("home/tools/main.js", main)]}
+    assert "FileNotFound" in pry.start(read=[script]).error(f"open('{secret}')")
+
+
 def test_the_operator_learns_which_grant_is_missing(pry):
     note = pry.file("docs/note")
     pry.start().error(f"open('{note}')")
