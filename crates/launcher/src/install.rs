@@ -22,6 +22,7 @@ pub(crate) struct Site {
 #[derive(Clone)]
 pub(crate) struct Tools {
     search_path: String,
+    writable: Vec<PathBuf>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -58,10 +59,11 @@ impl Tools {
                 search_path = format!("{}:{search_path}", beside.display());
             }
         }
-        Self { search_path }
+        let writable = endpoint.sandbox.iter().flat_map(|grants| grants.write.clone()).collect();
+        Self { search_path, writable }
     }
 
     pub fn find(&self, command: &Path, cwd: &Path) -> Result<Program, Error> {
-        Ok(Program::find(command, &[], cwd, Some(&self.search_path))?)
+        Ok(Program::find(command, &[], cwd, Some(&self.search_path), &self.writable)?)
     }
 }

@@ -16,7 +16,8 @@ pub struct Plan {
     pub env: Vec<(String, String)>,
     /// Is empty inside unless it is granted.
     pub cwd: PathBuf,
-    /// What [`crate::Program`] found: readable, and writable where `write` says so.
+    /// What [`crate::Program`] found: readable, and writable where `write` says so. An entry that
+    /// leads through a link in `write` grants only its links.
     pub code: Vec<PathBuf>,
     /// Besides the system's folders.
     pub read: Vec<PathBuf>,
@@ -56,7 +57,8 @@ impl Plan {
     pub fn with_program(mut self) -> Result<Self, Error> {
         let search_path =
             self.env.iter().find(|(name, _)| name == "PATH").map(|(_, value)| value.as_str());
-        let program = Program::find(&self.program, &self.args, &self.cwd, search_path)?;
+        let program =
+            Program::find(&self.program, &self.args, &self.cwd, search_path, &self.write)?;
         self.env.push(("PATH".into(), program.search_path));
         Ok(Self { program: program.path, code: program.code, ..self })
     }

@@ -1,7 +1,9 @@
 //! Finding a command, its interpreter and their libraries.
 //!
 //! A server may be able to write where these lie. So nothing found here grants more than code:
-//! executables, source files, and folders whose own name says that they hold libraries.
+//! executables, source files, and folders whose own name says that they hold libraries. And since
+//! a running server can redirect a link at any moment, each check is made on a path without links,
+//! and that very path is listed.
 
 use std::env::{join_paths, split_paths};
 use std::ffi::OsStr;
@@ -25,28 +27,31 @@ const NODE: &[&str] = &["js", "mjs", "cjs", "ts", "mts", "cts"];
 pub struct Program {
     /// Absolute, and never a version manager's shim.
     pub path: PathBuf,
-    /// What it must be able to read in order to start.
+    /// What it must be able to read in order to start, and the links that lead there.
     pub code: Vec<PathBuf>,
     /// The `PATH` on which its shebang finds the same interpreter inside.
     pub search_path: String,
 }
 
 impl Program {
-    /// Looks for `command` from `cwd` or on `search_path` (default: the gateway's own). Blocks.
+    /// Looks for `command` from `cwd` or on `search_path` (default: the gateway's own). Nothing that
+    /// lies in `writable` is run in the search. Blocks.
     pub fn find(
         command: &Path,
         args: &[String],
         cwd: &Path,
         search_path: Option<&str>,
+        writable: &[PathBuf],
     ) -> Result<Self, Error> {
         let search_path = search_path.map_or_else(default_search_path, String::from);
         let mut program = Self { path: PathBuf::new(), code: Vec::new(), search_path };
-        program.path = program.locate(command, cwd, true)?;
+        program.path = program.locate(command, cwd, true, writable)?;
         let (mut file, mut script) = (program.path.clone(), None);
         for _ in 0..MAX_INTERPRETERS {
             program.add_executable(&file);
             let Some(interpreter) = shebang(&file) else { break };
-            script = Some(std::mem::replace(&mut file, program.locate(&interpreter, cwd, false)?));
+            let interpreter = program.locate(&interpreter, cwd, false, writable)?;
+            script = Some(std::mem::replace(&mut file, interpreter));
         }
         let name = name_of(&file);
         let kinds = match name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.') {
@@ -63,7 +68,8 @@ impl Program {
             && let Some(module) = args.iter().skip_while(|arg| *arg != "-m").nth(1)
         {
             let top = module.split('.').next().unwrap_or_default();
-            let local = [cwd.join(top), cwd.join(format!("{top}.py"))];
+            let here = cwd.canonicalize().unwrap_or_else(|_| cwd.to_owned());
+            let local = [here.join(top), here.join(format!("{top}.py"))];
             program.code.extend(local.into_iter().filter(|path| is_module(path, PYTHON)));
         }
         program.code.sort();
@@ -72,9 +78,15 @@ impl Program {
     }
 
     /// A version manager runs unconfined, so only the operator's command or PATH may lead to one.
-    fn locate(&mut self, command: &Path, cwd: &Path, is_operators: bool) -> Result<PathBuf, Error> {
+    fn locate(
+        &mut self,
+        command: &Path,
+        cwd: &Path,
+        is_operators: bool,
+        writable: &[PathBuf],
+    ) -> Result<PathBuf, Error> {
         let found = match command.components().count() {
-            1 => self.on_path(command),
+            1 => on_path(command, split_paths(&self.search_path)),
             _ => Some(cwd.join(command).components().collect::<PathBuf>()).filter(|f| f.exists()),
         };
         let shown = command.display();
@@ -92,14 +104,15 @@ impl Program {
         let Some((manager, root)) = manager_of(&found).filter(|_| is_trusted) else {
             return Ok(found);
         };
-        let beside = Some(root.join("bin").join(manager)).filter(|file| is_executable(file));
-        let real = beside
-            .or_else(|| self.on_path(Path::new(manager)))
-            .and_then(|manager| self.ask(&manager, name_of(&found), cwd))
+        let safe: Vec<_> =
+            split_paths(&self.search_path).filter(|f| is_out_of_reach(f, writable)).collect();
+        let real = on_path(Path::new(manager), [root.join("bin")].into_iter().chain(safe.clone()))
+            .filter(|manager| is_out_of_reach(manager, writable))
+            .and_then(|manager| ask(&manager, name_of(&found), cwd, &safe))
             .ok_or_else(|| {
                 Error(format!(
-                    "`{shown}` is a shim, and `{manager} which {}` names no program; \
-                     give the real program's path as `command`",
+                    "`{shown}` is a shim, and `{manager} which {}` names no program or lies in \
+                     `sandbox.write`; give the real program's path as `command`",
                     name_of(&found)
                 ))
             })?;
@@ -110,45 +123,25 @@ impl Program {
         Ok(real)
     }
 
-    fn on_path(&self, name: &Path) -> Option<PathBuf> {
-        let files = split_paths(&self.search_path).map(|folder| folder.join(name));
-        files.filter(|file| file.is_absolute()).find(|file| is_executable(file))
-    }
-
-    fn ask(&self, manager: &Path, name: &str, cwd: &Path) -> Option<PathBuf> {
-        let mut which = Command::new(manager);
-        which.args(["which", name]).env("PATH", &self.search_path).stdin(Stdio::null());
-        let answer = which.current_dir(cwd.ancestors().find(|folder| folder.is_dir())?).output();
-        let real = PathBuf::from(String::from_utf8(answer.ok()?.stdout).ok()?.trim_end());
-        (real.is_absolute() && is_executable(&real)).then_some(real)
-    }
-
     fn add_executable(&mut self, file: &Path) {
-        self.code.push(file.to_owned());
-        let real = file.canonicalize().unwrap_or_else(|_| file.to_owned());
+        let Some(real) = self.add_if(file, is_executable) else { return };
         if let Some(prefix) = prefix_of(&real) {
             self.add_folders(prefix, &LIBRARIES);
             // Conda's OpenSSL has its own certificates.
-            let is_bundle = |file: &PathBuf| {
-                file.canonicalize()
-                    .is_ok_and(|real| real.is_file() && real.ends_with("ssl/cacert.pem"))
-            };
-            self.code.extend(
-                [prefix.join("ssl/cert.pem"), prefix.join("ssl/cacert.pem")]
-                    .into_iter()
-                    .filter(is_bundle),
-            );
+            for name in ["ssl/cert.pem", "ssl/cacert.pem"] {
+                self.add_if(&prefix.join(name), |f| f.is_file() && f.ends_with("ssl/cacert.pem"));
+            }
         }
         // Homebrew links each package against the others.
         if let Some(cellar) = real.ancestors().find(|folder| name_of(folder) == "Cellar") {
             self.add_folders(cellar.parent().unwrap_or(cellar), &["Cellar", "opt", "lib"]);
         }
-        let Some(venv) = prefix_of(file) else { return };
+        let Some(Ok(venv)) = prefix_of(file).map(Path::canonicalize) else { return };
         let settings = venv.join("pyvenv.cfg");
         if !settings.symlink_metadata().is_ok_and(|about| about.is_file()) {
             return;
         }
-        self.add_folders(venv, &["bin", "lib", "lib64"]);
+        self.add_folders(&venv, &["bin", "lib", "lib64"]);
         let text = head(&settings).unwrap_or_default();
         self.code.push(settings);
         let home = text
@@ -156,23 +149,29 @@ impl Program {
             .filter_map(|line| line.split_once('='))
             .find(|(key, _)| key.trim() == "home");
         let base = home.map(|(_, home)| Path::new(home.trim()).join("python3"));
-        if let Some(base) = base.filter(|base| base.is_absolute() && is_executable(base)) {
-            self.add_folders(prefix_of(&base).unwrap_or(venv), &LIBRARIES);
-            self.code.push(base);
+        let Some(base) = base.filter(|base| base.is_absolute()) else { return };
+        self.add_if(&base, is_executable);
+        if let Some(Ok(prefix)) = prefix_of(&base).map(Path::canonicalize)
+            && is_executable(&prefix.join("bin/python3"))
+        {
+            self.add_folders(&prefix, &LIBRARIES);
         }
     }
 
     /// The script, the modules beside it, and for Node its packages.
     fn add_script(&mut self, script: PathBuf, kinds: &[&str]) {
-        let Ok(real) = script.canonicalize() else { return };
-        self.code.push(script);
+        let is_code = |real: &Path| is_executable(real) || is_source(real, kinds);
+        let Some(real) = self.add_if(&script, is_code) else { return };
         let Some(folder) = real.parent() else { return };
         if kinds == NODE {
             folder.ancestors().for_each(|above| self.add_folders(above, &["node_modules"]));
             if folder.ancestors().any(|above| name_of(above) == "node_modules") {
                 return;
             }
-            let mut manifests = folder.ancestors().map(|above| above.join("package.json"));
+            // A stray `npm install` leaves one in the home folder, whose `src` is no package's.
+            let home = std::env::home_dir().and_then(|home| home.canonicalize().ok());
+            let packages = folder.ancestors().take_while(|above| Some(*above) != home.as_deref());
+            let mut manifests = packages.map(|above| above.join("package.json"));
             if let Some(manifest) = manifests.find(|file| file.is_file() && !file.is_symlink()) {
                 let package = manifest.parent().unwrap_or(folder);
                 self.add_folders(package, &["build", "dist", "lib", "src"]);
@@ -183,22 +182,48 @@ impl Program {
         self.code.extend(beside.filter(|path| is_module(path, kinds)));
     }
 
+    /// `parent` has no links.
     fn add_folders(&mut self, parent: &Path, names: &[&str]) {
         // A link named `lib` could lead to /var/lib.
-        let here = parent.canonicalize().ok();
-        let stays =
-            |real: &Path| real.parent() == here.as_deref() || name_of(real) == "node_modules";
-        let is_what_it_says = |folder: &PathBuf| {
-            folder
-                .canonicalize()
-                .is_ok_and(|real| real.is_dir() && names.contains(&name_of(&real)) && stays(&real))
-        };
-        self.code.extend(names.iter().map(|name| parent.join(name)).filter(is_what_it_says));
+        let stays = |real: &Path| real.parent() == Some(parent) || name_of(real) == "node_modules";
+        for name in names {
+            self.add_if(&parent.join(name), |real| {
+                real.is_dir() && names.contains(&name_of(real)) && stays(real)
+            });
+        }
+    }
+
+    /// Lists `path` and what it leads to, if that passes `test`.
+    fn add_if(&mut self, path: &Path, test: impl Fn(&Path) -> bool) -> Option<PathBuf> {
+        let real = path.canonicalize().ok().filter(|real| test(real))?;
+        self.code.extend([path.to_owned(), real.clone()]);
+        Some(real)
     }
 }
 
 pub(crate) fn default_search_path() -> String {
     std::env::var("PATH").unwrap_or_else(|_| "/usr/local/bin:/usr/bin:/bin".into())
+}
+
+fn on_path(name: &Path, folders: impl Iterator<Item = PathBuf>) -> Option<PathBuf> {
+    folders.map(|folder| folder.join(name)).find(|file| file.is_absolute() && is_executable(file))
+}
+
+/// Whether neither `path` nor a folder on the way to it can be changed through `writable`.
+fn is_out_of_reach(path: &Path, writable: &[PathBuf]) -> bool {
+    let writable: Vec<_> = writable.iter().flat_map(|grant| grant.canonicalize()).collect();
+    let mut way = path.ancestors().flat_map(Path::canonicalize);
+    path.is_absolute() && !way.any(|real| writable.iter().any(|grant| real.starts_with(grant)))
+}
+
+fn ask(manager: &Path, name: &str, cwd: &Path, search_path: &[PathBuf]) -> Option<PathBuf> {
+    // An empty PATH would mean the current folder.
+    let search_path = join_paths(search_path).ok().filter(|joined| !joined.is_empty())?;
+    let mut which = Command::new(manager);
+    which.args(["which", name]).env("PATH", search_path).stdin(Stdio::null());
+    let answer = which.current_dir(cwd.ancestors().find(|folder| folder.is_dir())?).output();
+    let real = PathBuf::from(String::from_utf8(answer.ok()?.stdout).ok()?.trim_end());
+    (real.is_absolute() && is_executable(&real)).then_some(real)
 }
 
 /// The interpreter that a script names, by path or through `env`.

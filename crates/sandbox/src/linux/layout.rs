@@ -94,6 +94,14 @@ impl Layout {
         for folder in movable.map(PathBuf::from).collect::<Vec<_>>() {
             layout.0.insert(folder, Node::Host { write: true });
         }
+        // These come with their folder. Making one would follow whatever that has become by then.
+        let links = layout.0.iter().filter(|(_, node)| matches!(node, Node::Link(_)));
+        let mounted = links
+            .map(|(link, _)| link.clone())
+            .filter(|link| link.parent().is_some_and(|folder| layout.access(folder).is_some()));
+        for link in mounted.collect::<Vec<_>>() {
+            layout.0.remove(&link);
+        }
         Ok(layout)
     }
 
@@ -127,7 +135,9 @@ impl Layout {
         let is_writable = |path: &Path| writable.iter().any(|folder| path.starts_with(folder));
         for path in &plan.code {
             let resolved = resolve(path)?;
-            if is_writable(&resolved.real) {
+            // Such a link may have been redirected since the path was checked.
+            let is_unstable = resolved.links.iter().any(|(link, _)| is_writable(link));
+            if is_unstable || is_writable(&resolved.real) {
                 self.add_links(resolved.links);
             } else {
                 self.add_unless_granted(resolved, Node::Host { write: false });

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, fstat, openat2};
+use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, fstat, mkdirat, openat2};
 use rustix::mount::{
     MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags,
 };
@@ -77,7 +77,7 @@ impl Root {
 
     fn place(&mut self, path: &Path, node: &Node, index: usize) -> io::Result<()> {
         let target = under(NEW, path);
-        fs::create_dir_all(target.parent().unwrap_or(&target))?;
+        make_folders(target.parent().unwrap_or(&target))?;
         match node {
             Node::Host { write } => {
                 let access = if *write { 0 } else { libc::MOUNT_ATTR_RDONLY };
@@ -94,7 +94,6 @@ impl Root {
                 let access = if moved.write { 0 } else { libc::MOUNT_ATTR_RDONLY };
                 bind(&under(HOST, &moved.from), &target, INERT | access)?;
             }
-            Node::Link(_) if target.is_symlink() => {}
             Node::Link(to) => symlink(to, &target)?,
             Node::StandIn => {
                 mount_memory(&target, "mode=755")?;
@@ -195,6 +194,17 @@ fn bind(source: &Path, target: &Path, attributes: u64) -> io::Result<FileType> {
         MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
     move_mount(&tree, "", open(target)?, "", by_handle)?;
     Ok(kind)
+}
+
+/// Like `create_dir_all`, but a link cannot lead it out into the host's tree.
+fn make_folders(folder: &Path) -> io::Result<OwnedFd> {
+    match (open(folder), folder.parent().zip(folder.file_name())) {
+        (Err(error), Some((parent, name))) if error.kind() == io::ErrorKind::NotFound => {
+            mkdirat(make_folders(parent)?, name, Mode::from_raw_mode(0o755))?;
+            open(folder)
+        }
+        (opened, _) => opened,
+    }
 }
 
 fn mount_memory(target: &Path, options: &str) -> io::Result<()> {

@@ -118,7 +118,11 @@ impl Connection {
                 (self.observe)(Egress { destination: format!("{host}:{port}"), refusal: None });
                 return tunnel.map_err(unreachable);
             }
-            TcpStream::connect(self.admit(&host, port).await?.as_slice()).await.map_err(unreachable)
+            // A look-up cannot be cancelled, so it keeps the slot even if its client hangs up.
+            let (this, host) = (self.clone(), host.clone());
+            let admitted = tokio::spawn(async move { this.admit(&host, port).await });
+            let addresses = admitted.await.map_err(unreachable)??;
+            TcpStream::connect(addresses.as_slice()).await.map_err(unreachable)
         });
         let mut outside = dialled.await.map_err(unreachable)??;
         drop(outside.set_nodelay(true));
