@@ -11,6 +11,7 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
+from bench.confinement import added_to_a_start
 from bench.load import BenchmarkError, peak_memory_mib
 from bench.stage import CONNECTIONS, Stage
 from bench.workloads import WORKLOADS, Workload
@@ -30,7 +31,7 @@ COLUMNS = [
 
 
 def main() -> None:
-    choices = [*WORKLOADS, "write"]
+    choices = [*WORKLOADS, "write", "confinement"]
     parser = argparse.ArgumentParser(prog="scripts/bench", description="Measures the gateway against nginx.")
     parser.add_argument("--only", nargs="+", choices=choices, default=choices, help="workloads to run")
     parser.add_argument("--rounds", type=positive, default=3, help="rounds for each proxy (default: 3)")
@@ -68,6 +69,8 @@ def report(stage: Stage, only: list[str], rounds: int, seconds: int) -> None:
             f"- `write` calls: {writes.requests / syncs:.1f} per disk sync (target: at least 12), "
             f"{writes.per_second:,.0f} a second, counted under strace."
         )
+    if "confinement" in only:
+        print(f"- Confinement adds {added_to_a_start() * 1000:.0f} ms to a server's start (target: 50).")
 
 
 def compare(stage: Stage, workload: Workload, rounds: int, seconds: int) -> list[str]:

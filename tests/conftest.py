@@ -79,6 +79,7 @@ def pry(account):
     """A gateway with a confined server that runs what it is sent, not yet started."""
     with prying(account) as made:
         yield made
+        print(made.gateway.log)
 
 
 @pytest.fixture(scope="module")

@@ -4,7 +4,6 @@ import re
 import shutil
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -69,37 +68,40 @@ def test_a_server_cannot_widen_its_grants_by_rewriting_its_code(pry):
     assert not (pry.top / "escaped").exists()
 
 
-# Keeps swapping two names, as one user's process can while another user's starts.
-SWAP = """
-import threading
-def swap(exchange=ctypes.CDLL(None).renameat2):
-    while True:
-        exchange(-100, b"{0}", -100, b"{1}", 2)
-        time.sleep(0.0005)
-threading.Thread(target=swap, daemon=True).start()
-"""
-
-
 def test_code_swapped_for_a_link_during_a_start_grants_nothing(pry):
-    secret, package = pry.file("other/secret"), pry.file("code/package/__init__.py", "").parent
-    link = package.with_name("link")
-    link.symlink_to(secret.parent)
-    pry.start(write=[package.parent]).value(SWAP.format(package, link))
-    seen = [pry.value(f"os.path.exists('{secret}')", sub=f"user-{number}") for number in range(16)]
-    assert not any(seen)
+    secret, library, [script] = pry.file("other/secret"), pry.folder("app/lib"), pry.server["args"]
+    command = executable(pry, "app/bin/run", f"#!/usr/bin/env sh\nexec /usr/bin/python3 {script}")
+    # Asked before and after `lib` is checked, it does what another user's process could do then.
+    manager = f"""#!/bin/sh
+        rm -r {library}
+        if [ $2 = run ]; then mkdir {library}; echo {command}
+        else ln -s {secret.parent} {library}; echo /bin/sh; fi"""
+    executable(pry, ".pyenv/bin/pyenv", manager)
+    shims = pry.folder(".pyenv/shims")
+    for name in ["run", "sh"]:
+        (shims / name).symlink_to("/bin/sh")
+    pry.server |= {"command": "run", "args": [], "env": {"PATH": f"{shims}:/usr/bin"}}
+    assert "FileNotFound" in pry.start(read=[script], write=[library.parent]).error(f"open('{secret}')")
+    assert library.is_symlink()
 
 
 def test_a_folder_swapped_for_a_link_during_a_start_plants_nothing(pry):
-    outside, tools = pry.folder("other"), pry.folder("code/tools")
-    (tools / "inner").mkdir()
-    link = tools.with_name("link")
+    outside, base, [script] = pry.folder("other"), pry.folder("app/base"), pry.server["args"]
+    (base / "python3").symlink_to("/usr/bin/python3")
     # Where the host's tree lies while the sandbox is being built.
-    link.symlink_to(f"/host{outside}")
-    (tools / "planted").symlink_to(pry.folder("code/work"))
-    pry.server["cwd"] = tools / "planted"
-    pry.start(write=[tools.parent]).value(SWAP.format(tools, link))
-    for number in range(16):
-        pry.call("1", sub=f"user-{number}")
+    (pry.top / "app/link").symlink_to(f"/host{outside}")
+    pry.file("app/pyvenv.cfg", f"home = {base}")
+    command = executable(pry, "app/bin/run", f"#!/bin/sh\nexec /usr/bin/python3 {script}")
+    pry.server |= {"command": command, "args": []}
+    pry.start(read=[script], write=[base.parent]).value(f"""
+        import threading
+        def swap():
+            while True:
+                ctypes.CDLL(None).renameat2(-100, b"{base}", -100, b"{pry.top}/app/link", 2)
+                time.sleep(0.0005)
+        threading.Thread(target=swap, daemon=True).start()
+    """)
+    assert all(pry.value("1", sub=f"user-{number}") for number in range(24))
     assert not list(outside.iterdir())
 
 
@@ -110,7 +112,9 @@ def test_a_version_manager_runs_nothing_that_the_server_can_write(pry, planted):
     shim = executable(pry, ".pyenv/shims/python", "#!/bin/sh\nexit 1")
     pry.server |= {"command": "python", "env": {"PATH": f"{own}:{shim.parent}:{manager.parent}:/usr/bin"}}
     script = f"#!/bin/sh\ntouch {escaped}\necho /usr/bin/python3"
-    pry.start(write=[own.parent]).value(f"p = Path('{own / planted}')\np.write_text({script!r}), p.chmod(0o755)")
+    pry.start(write=[own.parent]).value(
+        f"p = Path('{own / planted}')\np.write_text({script!r}), p.chmod(0o755)"
+    )
     assert pry.value("1", sub="another") == 1
     assert not escaped.exists()
 
@@ -219,19 +223,3 @@ def test_each_user_has_a_folder_whatever_their_name(pry):
         assert [path.split("/")[-2] for path in seen] == [who]
     assert len(list(data.glob("*/*/mine"))) == len(callers)
     assert (data / "review/review").is_dir()
-
-
-def test_confinement_adds_under_50_ms_to_a_start(pry):
-    pry.gateway.add_server("free", pry.server, sandbox="off")
-    pry.start(write=["."], network=["example.invalid"])
-    seconds = {"pry": [], "free": []}
-    for number in range(15):
-        client = pry.gateway.client(sub=f"user-{number}")
-        for server, times in seconds.items():
-            started = time.perf_counter()
-            assert client.call(f"{server}__run", {"code": "1"}).ok
-            times.append(time.perf_counter() - started)
-    # The fastest, since a busy machine only ever adds time.
-    added = min(seconds["pry"]) - min(seconds["free"])
-    print(f"confinement adds {added * 1000:.1f} ms")
-    assert added < 0.05

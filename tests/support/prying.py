@@ -71,5 +71,4 @@ def prying(account):
             yield made
         finally:
             made.gateway.stop()
-            print(made.gateway.log)
         assert "panicked" not in made.gateway.log
