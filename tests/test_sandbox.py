@@ -140,6 +140,13 @@ def test_the_gateways_files_stay_hidden_in_a_granted_project(pry):
     assert "move the gateway's files to a folder of their own" in gateway.log
 
 
+def test_a_copy_of_the_store_stays_hidden(pry):
+    copy, note = pry.file("data/state.bak/key"), pry.file("data/note", "granted")
+    pry.gateway.config["store"] = note.with_name("state")
+    assert pry.start(read=[note.parent]).value(f"open('{note}').read()") == "granted"
+    assert "FileNotFound" in pry.error(f"open('{copy}')")
+
+
 def test_a_fork_bomb_harms_only_itself(pry):
     pry.start(processes=32)
     bomb = """

@@ -200,8 +200,11 @@ impl Layout {
             }
             if !real.is_dir() {
                 self.stand_in_above(real, &left_out)?;
-            } else if self.access(real).is_some() {
-                self.0.insert(real.clone(), Node::StandIn);
+            }
+            for folder in with_backups(real) {
+                if folder.is_dir() && !folder.is_symlink() && self.access(&folder).is_some() {
+                    self.0.insert(folder, Node::StandIn);
+                }
             }
         }
         Ok(())
