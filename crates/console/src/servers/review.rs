@@ -7,7 +7,7 @@ use axum::http::StatusCode;
 use config::{Config, Lock, PinnedServer, Tier};
 use gateway::Handle;
 use policy::{Person, Policy};
-use review::{Change, ChangeTag, Edit, Offered};
+use review::{Change, ChangeTag, Edit, Offered, Program};
 use serde::{Deserialize, Serialize};
 use store::Durability;
 use tokio::sync::Mutex;
@@ -103,10 +103,19 @@ impl Survey {
         if gateway.revoked().has(policy::Revocable::Server, name) {
             return Err(conflict("A revoked server is not contacted. Restore it first."));
         }
-        let offered = Offered::survey(&config, name).await.map_err(|why| {
+        let unlisted = |why: String| {
             let message = format!("The server could not be listed: {}", gateway.mask(&why));
             Error::new(StatusCode::BAD_GATEWAY, message)
-        })?;
+        };
+        let program = Program::find(&config, &lock, name, false).await.map_err(unlisted)?;
+        let pinned = lock.servers.get(name).and_then(|pinned| pinned.resolved.as_ref());
+        if program.change(pinned).is_some() {
+            return Err(conflict(
+                "This server's code has changed, so the console will not run it. \
+                 Run `countersign review` in a terminal.",
+            ));
+        }
+        let offered = Offered::survey(&config, name, program).await.map_err(unlisted)?;
         Ok(Self { name: name.to_owned(), config, offered })
     }
 
