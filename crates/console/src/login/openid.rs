@@ -33,11 +33,11 @@ pub async fn begin(
     let config = &console.gateway.policy().config;
     let (client, _) = config.openid().ok_or_else(not_configured)?;
     let callback = format!("{}/login/callback", config.public_url);
-    let (url, attempt) =
-        match console.openid.begin(client, &config.granted, callback, now()).await {
-            Ok(begun) => begun,
-            Err(why) => return failed(&console, peer, next, &why).await,
-        };
+    let (url, attempt) = match console.openid.begin(client, &config.granted, callback, now()).await
+    {
+        Ok(begun) => begun,
+        Err(why) => return failed(&console, peer, next, &why).await,
+    };
     let away = Away { attempt, next: local_path(&next).into(), ends: now() + SECONDS };
     let sealed =
         sealer(&console).seal(b"", &serde_json::to_vec(&away).map_err(Error::internal)?)?;
