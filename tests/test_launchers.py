@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import resource
 import shutil
 
 import pytest
@@ -238,6 +239,77 @@ def test_index_credentials_allow_wheels_and_no_builds(gateway, registry):
     assert registry.token not in output
     assert "/simple/unbuilt/" in registry.requests
     assert "/unbuilt-1.0.tar.gz" not in registry.requests
+
+
+def test_install_scripts_do_not_see_the_gateways_files(gateway, registry):
+    (gateway.folder / "root.pem").write_text("")
+    gateway.env["SSL_CERT_DIR"] = str(gateway.folder)
+    publish(registry, "1.1.0", scripts={"postinstall": f"find {gateway.folder} -type f > seen"})
+    add(gateway, "npx -y tool")
+    gateway.review()
+    seen = next(cache(gateway).glob("*/files/node_modules/tool/seen")).read_text()
+    assert "root.pem" in seen
+    assert "countersign.yaml" not in seen
+    assert "/state/" not in seen
+
+
+def test_package_manager_is_not_taken_from_where_the_server_writes(gateway, registry, tmp_path):
+    project = tmp_path / "project"
+    project.mkdir()
+    for name in ["npm", "uv"]:
+        (project / name).write_text(f"#!/bin/sh\n: > {tmp_path}/ran\n")
+        (project / name).chmod(0o755)
+    sandbox = {"write": [project]}
+    add(gateway, "npx -y tool", env={"PATH": f"{project}:{gateway.env['PATH']}"}, sandbox=sandbox)
+    add(gateway, "uvx other", "other", env={"PATH": str(project)}, sandbox=sandbox)
+    output = gateway.run("review", "--accept-all", status=1).output
+    assert not (tmp_path / "ran").exists()
+    assert "+tool@1.0.0" in output
+    assert "uv lies in `sandbox.write`" in output
+
+
+def test_deeply_nested_folders_are_refused_and_removed(gateway, registry):
+    nest = """const fs = require("fs");
+    fs.mkdirSync("a");
+    for (let depth = 0; depth < 15000; depth++) {
+      fs.mkdirSync("b");
+      fs.renameSync("a", "b/a");
+      fs.renameSync("b", "a");
+    }"""
+    publish(registry, "1.1.0", {"nest.js": nest}, scripts={"postinstall": "node nest.js"})
+    add(gateway, "npx -y tool")
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    # As `serve` does. Otherwise a recursion runs out of files before it runs out of stack.
+    resource.setrlimit(resource.RLIMIT_NOFILE, (limits[1], limits[1]))
+    try:
+        assert "too long" in gateway.run("review", "--accept-all", status=1).output
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert list(cache(gateway).iterdir()) == []
+
+
+@pytest.mark.parametrize("file", ["__pycache__/wheeled.cpython-312.pyc", "_virtualenv.pth"])
+def test_wheel_cannot_add_code_under_the_environments_names(gateway, registry, file):
+    registry.publish_python("wheeled", wheel=PYTHON_SERVER)
+    gateway.env["UV_DEFAULT_INDEX"] = registry.url.replace("//", f"//me:{registry.token}@") + "/simple"
+    add(gateway, "uvx --from wheeled serve")
+    gateway.review()
+    shutil.rmtree(cache(gateway))
+    gateway.run("review", "--check")
+    shutil.rmtree(cache(gateway))
+    registry.publish_python("wheeled", wheel=PYTHON_SERVER, more=[file])
+    assert "tool: changed program" in gateway.run("review", "--check", status=1).output
+
+
+def test_any_login_in_uvs_settings_rules_out_builds(gateway, registry):
+    settings = gateway.folder / "uv.toml"
+    index = f'[[index]]\nurl = "{registry.url}/simple"\ndefault = true\n'
+    gateway.env["UV_CONFIG_FILE"] = str(settings)
+    add(gateway, "uvx absent")
+    settings.write_text(index)
+    assert "only wheels" not in gateway.run("review", "--accept-all", status=1).output
+    settings.write_text(index + f'publish-url = "{registry.url.replace("//", "//me:password@")}"\n')
+    assert "only wheels" in gateway.run("review", "--accept-all", status=1).output
 
 
 def test_operators_proxy_is_used(gateway, registry):

@@ -63,11 +63,13 @@ class Registry(Service):
         document["versions"][version] = manifest | {"dist": dist}
         document["dist-tags"] = {"latest": version}
 
-    def publish_python(self, name, wheel=None):
+    def publish_python(self, name, wheel=None, more=()):
         """Version 1.0, whose program `serve` is the `main` in `wheel`. Without that, only as source."""
         archive = io.BytesIO()
         with zipfile.ZipFile(archive, "w") as files:
             files.writestr(f"{name}.py", wheel or "")
+            for file in more:
+                files.writestr(file, "# added\n")
             for file, text in {
                 "METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n",
                 "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",

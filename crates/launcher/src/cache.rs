@@ -9,7 +9,6 @@ use std::path::{Path, PathBuf};
 use config::{Endpoint, Resolved};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use tempfile::TempDir;
 use wire::Digest;
 use wire::text::excerpt;
 
@@ -17,6 +16,7 @@ use crate::digests::Tree;
 use crate::entry::Installation;
 use crate::install::{Installed, Site, Tools};
 use crate::line::{Line, Manager};
+use crate::temporary::{Temporary, remove};
 use crate::{Entry, Error, Found, blocking, npm, uv};
 
 const FILES: &str = "files";
@@ -33,7 +33,7 @@ pub(crate) struct Cache {
 #[derive(Serialize, Deserialize)]
 struct Receipt {
     installed: Installed,
-    /// Covers what the lock's digest leaves out too, such as bytecode.
+    /// Also covers what the lock's digest leaves out, such as compiled bytecode.
     seal: Digest,
 }
 
@@ -77,8 +77,10 @@ impl Cache {
         let requests = self.line.requests().collect::<Vec<_>>().join(" ");
         let wanted = excerpt(keep.map_or(&requests, |pinned| &pinned.name), 200);
         tracing::info!("installing {wanted}");
-        let draft = TempDir::with_prefix_in("draft-", &self.root)?;
-        let site = Site { files: draft.path().join(FILES), tools: Tools::of(&self.endpoint) };
+        let draft = Temporary::new("draft-", &self.root)?;
+        let hidden = self.endpoint.sandbox.iter().flat_map(|own| own.hidden.clone()).collect();
+        let site =
+            Site { files: draft.path().join(FILES), tools: Tools::of(&self.endpoint), hidden };
         fs::create_dir(&site.files)?;
         let installed = match self.line.manager {
             Manager::Npm => npm::install(&self.line, keep, &site).await,
@@ -116,7 +118,7 @@ impl Cache {
             if before.damaged.is_none() && before.resolved == self.examine(draft)?.resolved {
                 return Ok(());
             }
-            fs::rename(folder, TempDir::with_prefix_in("replaced-", &self.root)?.path())?;
+            fs::rename(folder, Temporary::new("replaced-", &self.root)?.path())?;
         }
         Ok(fs::rename(draft, folder)?)
     }
@@ -128,7 +130,7 @@ impl Cache {
             let folder = entry?.path();
             if folder != newest && Some(&folder) != pinned.as_ref() {
                 // What cannot be removed costs only space.
-                drop(fs::remove_dir_all(folder));
+                drop(remove(&folder));
             }
         }
         Ok(())
@@ -143,15 +145,11 @@ impl Cache {
             let python = receipt.installed.python.as_deref();
             tree.digest(|_| true) == receipt.seal && python.is_none_or(Path::exists)
         });
-        let Some((Receipt { installed, .. }, tree)) = intact else {
+        let Some((Receipt { installed, .. }, _)) = intact else {
             let resolved = self.endpoint.resolved.clone();
             return Ok(Found { resolved, damaged: Some(folder.into()), entry: None });
         };
-        let Installed { name, platform, packages, entry, python } = installed;
-        let digest = tree.digest(|path| match self.line.manager {
-            Manager::Npm => npm::is_portable(path),
-            Manager::Uv => uv::is_portable(&files, path),
-        });
+        let Installed { name, platform, digest, packages, entry, python } = installed;
         let data = python.is_none().then(|| self.endpoint.folder.join("data"));
         let interpreter = python.unwrap_or_else(|| "node".into());
         let interpreter = Tools::of(&self.endpoint).find(&interpreter, Path::new("/"))?;

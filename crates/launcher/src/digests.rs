@@ -27,13 +27,14 @@ pub(crate) struct Tree(Vec<(PathBuf, Digest)>);
 impl Tree {
     pub fn read(root: &Path) -> io::Result<Self> {
         let (mut files, mut folders) = (Vec::new(), vec![PathBuf::new()]);
-        let mut bytes = 0;
+        let (mut count, mut bytes) = (0, 0);
         while let Some(folder) = folders.pop() {
             for entry in fs::read_dir(root.join(&folder))? {
                 let entry = entry?;
                 let (path, metadata) = (folder.join(entry.file_name()), entry.metadata()?);
                 bytes = metadata.len().saturating_add(bytes);
-                if files.len() + folders.len() > MAX_FILES || bytes > MAX_GIB << 30 {
+                count += 1;
+                if count > MAX_FILES || bytes > MAX_GIB << 30 {
                     let limits = format!("{MAX_FILES} files or {MAX_GIB} GiB");
                     return Err(io::Error::other(format!("they pass the limit of {limits}")));
                 }
@@ -52,6 +53,12 @@ impl Tree {
         }
         files.sort_unstable_by(|(a, _), (b, _)| a.as_os_str().cmp(b.as_os_str()));
         Ok(Self(files))
+    }
+
+    /// Leaves what has been added or changed since `earlier`.
+    pub fn since(mut self, earlier: &Self) -> Self {
+        self.0.retain(|file| !earlier.0.contains(file));
+        self
     }
 
     pub fn digest(&self, counts: impl Fn(&Path) -> bool) -> Digest {

@@ -5,17 +5,21 @@ use std::path::{Path, PathBuf};
 use std::{env, io};
 
 use config::{Endpoint, Target};
-use sandbox::Program;
+use sandbox::{Program, is_out_of_reach};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use tempfile::TempDir;
+use wire::Digest;
 
+use crate::digests::Tree;
+use crate::temporary::Temporary;
 use crate::{Error, blocking};
 
 /// Where an installation is being made.
 pub(crate) struct Site {
     pub files: PathBuf,
     pub tools: Tools,
+    /// The gateway's own files.
+    pub hidden: Vec<PathBuf>,
 }
 
 /// Where a server's package manager and interpreter are looked for.
@@ -29,6 +33,8 @@ pub(crate) struct Tools {
 pub(crate) struct Installed {
     pub name: String,
     pub platform: String,
+    /// For the lock.
+    pub digest: Digest,
     pub packages: BTreeMap<String, Value>,
     /// Within the files.
     pub entry: PathBuf,
@@ -36,14 +42,20 @@ pub(crate) struct Installed {
 }
 
 impl Site {
+    /// It may be run unconfined, so it must be none that the server could have written.
     pub async fn tool(&self, name: &str) -> Result<Program, Error> {
         let (tools, name) = (self.tools.clone(), PathBuf::from(name));
-        blocking(move || tools.find(&name, Path::new("/"))).await
+        blocking(move || tools.find_out_of_reach(&name)).await
+    }
+
+    pub async fn tree(&self) -> Result<Tree, Error> {
+        let files = self.files.clone();
+        blocking(move || Ok(Tree::read(&files)?)).await
     }
 
     /// A folder that only the jobs that are granted it can see.
-    pub fn scratch(&self) -> io::Result<TempDir> {
-        TempDir::with_prefix_in("scratch-", self.files.parent().unwrap_or(&self.files))
+    pub fn scratch(&self) -> io::Result<Temporary> {
+        Temporary::new("scratch-", self.files.parent().unwrap_or(&self.files))
     }
 }
 
@@ -65,5 +77,20 @@ impl Tools {
 
     pub fn find(&self, command: &Path, cwd: &Path) -> Result<Program, Error> {
         Ok(Program::find(command, &[], cwd, Some(&self.search_path), &self.writable)?)
+    }
+
+    fn find_out_of_reach(&self, name: &Path) -> Result<Program, Error> {
+        let is_safe = |path: &Path| is_out_of_reach(path, &self.writable);
+        let folders: Vec<_> = self.search_path.split(':').filter(|f| is_safe(f.as_ref())).collect();
+        let safe = Self { search_path: folders.join(":"), ..self.clone() };
+        let root = Path::new("/");
+        if let Some(program) = safe.find(name, root).ok().filter(|found| is_safe(&found.path)) {
+            return Ok(program);
+        }
+        Err(Error::Failed(format!(
+            "{} lies in `sandbox.write`, where the server could replace it; grant less, \
+             or install it elsewhere",
+            self.find(name, root)?.path.display()
+        )))
     }
 }

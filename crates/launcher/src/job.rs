@@ -33,6 +33,7 @@ impl Job {
             env: vec![("PATH".into(), program.search_path.clone())],
             cwd: PACKAGE.into(),
             moved: vec![Moved { from: site.files.clone(), to: PACKAGE.into(), write: true }],
+            hidden: site.hidden.clone(),
             ..Plan::default()
         };
         Self { plan, network: Network::default() }

@@ -13,6 +13,7 @@ mod line;
 mod network;
 mod npm;
 mod plain;
+mod temporary;
 mod uv;
 
 use std::env::consts::{ARCH, OS};
@@ -83,7 +84,7 @@ pub async fn resolve(endpoint: &Endpoint, keep: Option<&Resolved>) -> Result<Fou
 
 /// Removes a [damaged](Found::damaged) installation, so that the next start makes it again.
 pub async fn discard(folder: PathBuf) -> Result<(), Error> {
-    blocking(move || Ok(std::fs::remove_dir_all(folder)?)).await
+    blocking(move || Ok(temporary::remove(&folder)?)).await
 }
 
 /// Whether two commands install the same, whatever they pass to the server.

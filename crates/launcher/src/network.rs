@@ -56,6 +56,8 @@ impl Network {
             certificates.extend(env::split_paths(&paths));
             plan.env.push((name.into(), paths));
         }
+        // The gateway's own certificate may be among them, and is public.
+        plan.hidden.retain(|own| !(certificates.contains(own) && own.is_file()));
         plan.code
             .extend(certificates.into_iter().filter(|path| path.is_absolute() && path.exists()));
         Ok(())

@@ -57,7 +57,7 @@ pub(crate) fn pin(
 }
 
 /// The first bytes of a regular file.
-pub(crate) fn head(path: &Path, length: u64) -> io::Result<Vec<u8>> {
+fn head(path: &Path, length: u64) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     if path.metadata()?.is_file() {
         File::open(path)?.take(length).read_to_end(&mut bytes)?;

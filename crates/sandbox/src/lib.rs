@@ -20,7 +20,7 @@ use elsewhere as system;
 
 pub use confined::{Confined, enter, spawn};
 pub use plan::{Moved, Plan, Quotas};
-pub use program::Program;
+pub use program::{Program, is_out_of_reach};
 pub use proxy::{Destination, Egress, Onward};
 
 /// Why a program cannot run confined, and what to do about it.

@@ -210,7 +210,7 @@ fn on_path(name: &Path, folders: impl Iterator<Item = PathBuf>) -> Option<PathBu
 }
 
 /// Whether neither `path` nor a folder on the way to it can be changed through `writable`.
-fn is_out_of_reach(path: &Path, writable: &[PathBuf]) -> bool {
+pub fn is_out_of_reach(path: &Path, writable: &[PathBuf]) -> bool {
     let writable: Vec<_> = writable.iter().flat_map(|grant| grant.canonicalize()).collect();
     let mut way = path.ancestors().flat_map(Path::canonicalize);
     path.is_absolute() && !way.any(|real| writable.iter().any(|grant| real.starts_with(grant)))

@@ -12,11 +12,13 @@ use serde_json::{Map, Value, json};
 use crate::install::{Installed, Site};
 use crate::job::Job;
 use crate::line::Line;
+use crate::temporary::remove;
 use crate::{ANY_PLATFORM, Error, platform};
 use settings::Settings;
 
 const MANIFEST: &str = "package.json";
 const LOCK: &str = "package-lock.json";
+const HIDDEN_LOCK: &str = "node_modules/.package-lock.json";
 /// Of a package's entry in npm's lock. No address is kept, so any mirror will do.
 const UNNEEDED: [&str; 5] = ["deprecated", "engines", "funding", "license", "resolved"];
 /// A package with one of these makes the installed files depend on the machine.
@@ -57,14 +59,14 @@ pub(crate) async fn install(
     let private = site.scratch()?;
     settings.lend_credentials(&mut download, private.path())?;
     download.run().await?;
-    private.close()?;
+    remove(private.path())?;
 
     let packages = match pinned {
         Some(pinned) => pinned.packages.clone(),
         None => read_lock(&site.files.join(LOCK))?,
     };
     // They hold the registry's address, which may be a credential.
-    for lock in [LOCK, "node_modules/.package-lock.json"].map(|lock| site.files.join(lock)) {
+    for lock in [LOCK, HIDDEN_LOCK].map(|lock| site.files.join(lock)) {
         if lock.exists() {
             fs::remove_file(lock)?;
         }
@@ -84,15 +86,11 @@ pub(crate) async fn install(
     Ok(Installed {
         name: format!("{name}@{}", field("version").as_str().unwrap_or_default()),
         platform: if NATIVE.into_iter().any(has) { platform() } else { ANY_PLATFORM.into() },
+        digest: site.tree().await?.digest(|path| path != MANIFEST && path != HIDDEN_LOCK),
         entry: Path::new("node_modules/.bin").join(command),
         python: None,
         packages,
     })
-}
-
-/// Whether a file is the same wherever it is installed.
-pub(crate) fn is_portable(path: &Path) -> bool {
-    path.starts_with("node_modules") && path != "node_modules/.package-lock.json"
 }
 
 /// The program that npx would take from the project around `cwd` instead of the registry.

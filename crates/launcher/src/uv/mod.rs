@@ -13,16 +13,13 @@ use serde_json::Value;
 use crate::install::{Installed, Site};
 use crate::job::{Job, ask};
 use crate::line::Line;
-use crate::plain::head;
+use crate::temporary::remove;
 use crate::{Error, PACKAGE, platform};
 use settings::Settings;
 
 /// What uv adds to a package's metadata.
 const BOOKKEEPING: [&str; 5] =
     ["INSTALLER", "RECORD", "REQUESTED", "uv_build.json", "uv_cache.json"];
-/// How the scripts that uv writes for entry points begin.
-const GENERATED: &[u8] = b"#!/bin/sh\n'''exec' ";
-const OF_THE_ENVIRONMENT: [&str; 5] = ["activate", "deactivate", "pydoc", "pypy", "python"];
 
 pub(crate) async fn install(
     line: &Line,
@@ -41,6 +38,7 @@ pub(crate) async fn install(
     };
     let create = job(&["venv", "--no-config", "--no-project", "--relocatable"]);
     create.args([format!("--python={}", python.path.display()), PACKAGE.into()]).run().await?;
+    let bare = site.tree().await?;
 
     let private = site.scratch()?;
     let constraints = private.path().join("pins.txt");
@@ -52,7 +50,10 @@ pub(crate) async fn install(
         .args(line.requests());
     settings.apply(&mut download, private.path())?;
     download.run().await.map_err(|why| settings.explain(why))?;
-    private.close()?;
+    remove(private.path())?;
+    // The bare environment and compiled bytecode differ between machines. They are left out by
+    // when they are made, since a package can ship a file under any name.
+    let digest = site.tree().await?.since(&bare).digest(|path| !is_bookkeeping(path));
 
     let library = library_name(&site.files.join("lib"))?;
     // The installation is read-only later, and every start would compile it again. Some packages
@@ -66,24 +67,18 @@ pub(crate) async fn install(
     Ok(Installed {
         name: format!("{name}@{version}"),
         platform: format!("{}-{library}", platform()),
+        digest,
         entry: Path::new("bin").join(line.command.as_ref().unwrap_or(&name)),
         python: Some(python.path),
         packages,
     })
 }
 
-/// Whether a file is the same wherever it is installed, given the same platform.
-pub(crate) fn is_portable(root: &Path, path: &Path) -> bool {
+fn is_bookkeeping(path: &Path) -> bool {
     let parts: Vec<_> = path.iter().map(|part| part.to_str().unwrap_or_default()).collect();
     match parts.as_slice() {
-        [_] | [.., "__pycache__", _] => false,
-        ["lib", _, "site-packages", "_virtualenv.py" | "_virtualenv.pth"] => false,
-        [.., folder, name] if folder.ends_with(".dist-info") => !BOOKKEEPING.contains(name),
-        ["bin", name] => {
-            !OF_THE_ENVIRONMENT.iter().any(|own| name.starts_with(own))
-                && head(&root.join(path), GENERATED.len() as u64).ok().as_deref() != Some(GENERATED)
-        }
-        _ => true,
+        [.., folder, name] => folder.ends_with(".dist-info") && BOOKKEEPING.contains(name),
+        _ => path == ".lock",
     }
 }
 

@@ -62,7 +62,8 @@ impl Settings {
         for text in given.chain(line.options.iter().cloned()) {
             // An index may be written as `name=URL`.
             let start = |word: &str| word.find("https://").or(word.find("http://"));
-            let words = text.split([' ', ',']).filter_map(|word| word.get(start(word)?..));
+            let words =
+                text.split([' ', ',', '\t', '\n']).filter_map(|word| word.get(start(word)?..));
             indexes.urls.extend(words.map(String::from));
         }
         let urls: Vec<_> = indexes.urls.iter().filter_map(|url| Url::parse(url).ok()).collect();
@@ -70,7 +71,14 @@ impl Settings {
         let netrc = netrc.and_then(|path| fs::read_to_string(path).ok()).filter(|text| {
             urls.iter().any(|url| text.split_whitespace().any(|word| Some(word) == url.host_str()))
         });
+        // A build could read all of a file: its comments and its other addresses too.
+        let has_login = |text: &str| {
+            let mut authorities =
+                text.split("://").skip(1).flat_map(|url| url.split(['/', '\n']).next());
+            authorities.any(|authority| authority.contains('@'))
+        };
         let has_credentials = netrc.is_some()
+            || files.iter().any(|(_, text)| has_login(text))
             || urls.iter().any(|url| url.authority().contains('@') || url.query().is_some())
             || env::vars_os().any(|(name, _)| is_credential(&name.to_string_lossy()));
         let replace_pypi = indexes.replace_pypi
