@@ -122,18 +122,16 @@ async fn read_lines(
 }
 
 /// A full pipe would block the server, so this is read even though only its end is kept.
-async fn keep_tail(
-    mut stderr: ChildStderr,
-    tail: Arc<Mutex<Vec<u8>>>,
-    adviser: Option<Arc<Adviser>>,
-) {
-    let mut chunk = Vec::with_capacity(STDERR_TAIL_BYTES);
-    while stderr.read_buf(&mut chunk).await.is_ok_and(|read| read > 0) {
+async fn keep_tail(stderr: ChildStderr, tail: Arc<Mutex<Vec<u8>>>, adviser: Option<Arc<Adviser>>) {
+    let (mut stderr, mut line) = (BufReader::new(stderr), Vec::new());
+    let longest = STDERR_TAIL_BYTES as u64;
+    while (&mut stderr).take(longest).read_until(b'\n', &mut line).await.is_ok_and(|read| read > 0)
+    {
         if let Some(adviser) = &adviser {
-            chunk.split(|byte| *byte == b'\n').for_each(|line| adviser.hear(line));
+            adviser.hear(line.trim_ascii_end());
         }
         let mut tail = tail.lock();
-        tail.append(&mut chunk);
+        tail.append(&mut line);
         // Whole lines only: half a credential could not be recognized and masked.
         if let Some(excess) = tail.len().checked_sub(STDERR_TAIL_BYTES) {
             let line_end = tail.iter().skip(excess).position(|byte| *byte == b'\n');
