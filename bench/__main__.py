@@ -86,7 +86,7 @@ def compare(stage: Stage, workload: Workload, rounds: int, seconds: int) -> list
         f"{nginx_cpu:.1f}",
         f"{gateway_cpu:.1f}",
         f"**{gateway_cpu / nginx_cpu:.2f}**",
-        f"≤ {workload.target}",
+        f"≤ {workload.target}" if workload.target else "",
         *(f"{median(each.per_second for each in results):,.0f}" for results in by_proxy),
         *(f"{each.p50_us:,} / {each.p99_us:,}" for each in alone),
     ]

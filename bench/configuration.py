@@ -7,28 +7,36 @@ from typing import Any
 def gateway_settings(fixture_url: str, fixture_command: list[str]) -> dict[str, Any]:
     untrusted = {"trust": "untrusted", "outbound": False}
     tools = {"*": {"tier": "read"}, "update_order": {"tier": "write"}}
+    limited = {"tools": ["refunds.*"], "sum": "args.limit"}
     command, *arguments = fixture_command
     return {
         "servers": {
             "orders": {"url": f"{fixture_url}/orders", "tools": tools} | untrusted,
             # `taskset` keeps it off the gateway's core, and a confined process cannot change cores.
             "local": {"command": command, "args": arguments, "tools": tools, "sandbox": "off"} | untrusted,
+            "minting": {"url": f"{fixture_url}/orders", "tools": tools, "credential": "minted"} | untrusted,
+            "refunds": {"url": f"{fixture_url}/orders", "tools": {"*": {"tier": "send"}}} | untrusted,
             "catalog": {"url": f"{fixture_url}/catalog", "tools": {"*": {"tier": "read"}}} | untrusted,
         },
         "rules": [
             {
                 "name": "support",
-                "tools": ["orders.*", "local.*", "catalog.staff_*"],
+                "tools": ["orders.*", "local.*", "minting.*", "refunds.*", "catalog.staff_*"],
                 "who": '"support" in user.roles',
                 "then": "allow",
             },
             {"name": "admin", "tools": ["catalog.*"], "who": '"admin" in user.roles', "then": "allow"},
             {
                 "name": "modest-reads",
-                "tools": ["orders.*", "local.*"],
+                "tools": ["orders.*", "local.*", "minting.*", "refunds.*"],
                 "when": 'args.limit > 100 || !args.order_id.startsWith("order-") || user.tenant != "acme"',
                 "then": "deny",
             },
+            {"name": "unattended", "tools": ["refunds.*"], "then": "waive"},
+        ],
+        "limits": [
+            {"name": "each-order", "per": ["args.order_id"], "max": 100} | limited,
+            {"name": "daily", "per": ["user.tenant"], "max": 10**12, "window": "1d"} | limited,
         ],
     }
 

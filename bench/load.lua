@@ -2,7 +2,8 @@
 -- Arguments: the body before the number, the body after it, and text that a success contains.
 local threads = {}
 local before, after, proof
-local serial = 0
+-- No round repeats a call of an earlier one, which the gateway would hold.
+local serial = os.time() % 100000 * 1000000
 wrong = 0
 
 function setup(thread)

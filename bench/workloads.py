@@ -32,6 +32,8 @@ WORKLOADS = {
     "large": Workload("`read` call, 64 KiB text result", "orders", "read_history", "End of history.", 1, 4),
     "list": Workload("List of 1,000 tools, half filtered out", "catalog", None, "staff_0999", 0, 1),
     "stdio": Workload("Small call to a stdio server", "local", "get_order", "End of order.", 1, 3),
+    "minted": Workload("Small call with a minted credential", "minting", "get_order", "End of order.", 1),
+    "limits": Workload("Waived `send` call under two limits", "refunds", "update_order", "End of order.", 2),
 }
 
 WRITE = Workload("`write` call", "orders", "update_order", "End of order.", 2)

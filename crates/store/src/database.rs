@@ -63,6 +63,7 @@ const WRITER_SETTINGS: &str = "
     PRAGMA wal_autocheckpoint = 1024;
     PRAGMA journal_size_limit = 33554432;
     PRAGMA cache_size = -1024;
+    PRAGMA temp_store = MEMORY;
 ";
 
 /// How long to wait for another process's transaction.

@@ -14,6 +14,7 @@ mod minted;
 mod offer;
 mod pending;
 mod personal;
+mod pool;
 mod router;
 mod server;
 mod transport;

@@ -1,6 +1,5 @@
-//! One configured server and its pool of links.
+//! One configured server: starting links to it, and leasing them.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -19,14 +18,12 @@ use crate::handshake::{Opening, greet};
 use crate::keeper::listen_for_changes;
 use crate::link::Link;
 use crate::minted::{Bearer, Minter};
+use crate::pool::Pool;
 use crate::router::Router;
 use crate::transport::Transport;
 use crate::{Connections, Failure, Fingerprints, Offer};
 
-const FIRST_BACKOFF: Duration = Duration::from_millis(250);
 const RETRY_PATIENCE: Duration = Duration::from_millis(200);
-const LINKS_PER_USER: usize = 4;
-const MAX_BACKOFF: Duration = Duration::from_secs(30);
 
 pub struct Server {
     pub name: Arc<str>,
@@ -42,27 +39,6 @@ pub struct Server {
     pub(crate) notices: broadcast::Sender<Arc<Notice>>,
     pub(crate) stopped: CancellationToken,
     pub(crate) tasks: TaskTracker,
-}
-
-#[derive(Default)]
-struct Pool {
-    share: Share,
-    /// By [`Owner::group`]; a stateless link is under `None`.
-    links: HashMap<Option<Digest>, Vec<Arc<Link>>>,
-    /// How the last start succeeded.
-    opening: Option<Opening>,
-    /// The latest listing on any link.
-    latest: Option<Arc<Fingerprints>>,
-    outage: Option<Outage>,
-    last_start: Health,
-    starting_since: Option<Instant>,
-}
-
-/// An open circuit: starts fail at once until `retry_at`.
-struct Outage {
-    cause: Failure,
-    backoff: Duration,
-    retry_at: Instant,
 }
 
 /// Whom a link is for. Users share no session, and a process only by `share`.
@@ -429,50 +405,6 @@ impl Server {
             !links.is_empty()
         });
     }
-}
-
-impl Pool {
-    fn links(&self) -> impl Iterator<Item = &Arc<Link>> {
-        self.links.values().flatten().filter(|link| !link.is_closed())
-    }
-
-    fn find(&self, owner: &Owner) -> Option<&Arc<Link>> {
-        let fits = |link: &&Arc<Link>| !link.is_closed() && link.suits(owner);
-        [None, Some(owner.group(self.share))]
-            .iter()
-            .filter_map(|key| self.links.get(key))
-            .flatten()
-            .find(fits)
-    }
-
-    /// Admits a start, closing the longest-idle link if the pool is full.
-    fn make_room(&self, group: Digest, max_connections: usize) -> Result<(), Failure> {
-        if let Some(outage) = self.outage.as_ref().filter(|o| o.retry_at > Instant::now()) {
-            return Err(outage.cause.clone());
-        }
-        // A client chooses its capabilities, and must not fill the pool by varying them.
-        let own =
-            self.links.get(&Some(group)).into_iter().flatten().filter(|link| !link.is_closed());
-        if own.clone().count() >= (max_connections / 2).clamp(1, LINKS_PER_USER) {
-            close_oldest_idle(own)
-        } else if self.links().count() >= max_connections {
-            close_oldest_idle(self.links())
-        } else {
-            Ok(())
-        }
-    }
-
-    fn trip(&mut self, cause: Failure) {
-        let doubled = |outage: &Outage| (outage.backoff * 2).min(MAX_BACKOFF);
-        let backoff = self.outage.as_ref().map_or(FIRST_BACKOFF, doubled);
-        self.outage = Some(Outage { cause, backoff, retry_at: Instant::now() + backoff });
-    }
-}
-
-fn close_oldest_idle<'a>(links: impl Iterator<Item = &'a Arc<Link>>) -> Result<(), Failure> {
-    let oldest =
-        links.filter_map(|link| Some((link.idle_since()?, link))).min_by_key(|(since, _)| *since);
-    oldest.map(|(_, link)| link.close("the pool was full")).ok_or(Failure::Busy("max_connections"))
 }
 
 impl Lease {
