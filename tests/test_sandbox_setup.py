@@ -208,6 +208,23 @@ def test_a_shared_legacy_server_cannot_log_to_or_ask_a_caller(pry, share):
         assert "private" not in str(reply.messages)
 
 
+def test_one_users_failing_start_stops_no_other(pry):
+    own = f"{pry.folder('data')}/{{user}}"
+    pry.server["cwd"] = own
+    pry.start(write=[own])
+    pry.value("Path('mine').touch()", sub="ann")
+    pry.gateway.stop()
+    [folder] = pry.folder("data").glob("ann-*")
+    (folder / "mine").unlink()
+    folder.rmdir()
+    folder.touch()
+    pry.gateway.serve()
+    # Each failure doubles the pause, which then outlasts the other user's call.
+    eventually(lambda: not pry.call("1", sub="ann").ok and pry.gateway.log.count("is down") >= 4)
+    assert pry.value("1", sub="bob") == 1
+    assert pry.call("1", sub="ann").decision["reason"] == "server_unavailable"
+
+
 def test_each_user_has_a_folder_whatever_their_name(pry):
     data = pry.folder("data")
     own = f"{data}/{{tenant}}/{{user}}"

@@ -33,6 +33,8 @@ pub(crate) struct Pool {
 /// An open circuit: starts fail at once until `retry_at`.
 pub(crate) struct Outage {
     pub cause: Failure,
+    /// Whose starts have failed, while they are all one group's. That must not stop the others'.
+    only_for: Option<Digest>,
     backoff: Duration,
     retry_at: Instant,
 }
@@ -53,7 +55,10 @@ impl Pool {
 
     /// Admits a start, closing the longest-idle link if the pool is full.
     pub fn make_room(&self, group: Digest, max_connections: usize) -> Result<(), Failure> {
-        if let Some(outage) = self.outage.as_ref().filter(|o| o.retry_at > Instant::now()) {
+        let applies = |outage: &&Outage| outage.only_for.is_none_or(|only| only == group);
+        if let Some(outage) =
+            self.outage.as_ref().filter(applies).filter(|o| o.retry_at > Instant::now())
+        {
             return Err(outage.cause.clone());
         }
         // A client chooses its capabilities, and must not fill the pool by varying them.
@@ -68,10 +73,12 @@ impl Pool {
         }
     }
 
-    pub fn trip(&mut self, cause: Failure) {
+    pub fn trip(&mut self, group: Digest, cause: Failure) {
         let doubled = |outage: &Outage| (outage.backoff * 2).min(MAX_BACKOFF);
         let backoff = self.outage.as_ref().map_or(FIRST_BACKOFF, doubled);
-        self.outage = Some(Outage { cause, backoff, retry_at: Instant::now() + backoff });
+        let alone = self.outage.as_ref().is_none_or(|outage| outage.only_for == Some(group));
+        let only_for = alone.then_some(group);
+        self.outage = Some(Outage { cause, only_for, backoff, retry_at: Instant::now() + backoff });
     }
 }
 

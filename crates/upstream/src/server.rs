@@ -269,7 +269,7 @@ impl Server {
             Ok(started) => started,
             Err(cause) => {
                 tracing::warn!("server {} is down: {cause}", self.name);
-                self.pool.lock().trip(cause.clone());
+                self.pool.lock().trip(owner.group(self.settings.share), cause.clone());
                 return Err(cause);
             }
         };
