@@ -156,9 +156,13 @@ impl Issuer {
 }
 
 /// RFC 6749, section 3.3. Scopes are also written into a quoted header parameter.
-pub(crate) fn check_scope(scope: &str, place: Place, report: &mut Report) {
+pub fn is_scope(text: &str) -> bool {
     let allowed = |byte: u8| byte.is_ascii_graphic() && !matches!(byte, b'"' | b'\\');
-    if scope.is_empty() || !scope.bytes().all(allowed) {
+    !text.is_empty() && text.bytes().all(allowed)
+}
+
+pub(crate) fn check_scope(scope: &str, place: Place, report: &mut Report) {
+    if !is_scope(scope) {
         let help = "a scope is printable ASCII with no space, `\"` or `\\`; list each on its own";
         report.add(place, format!("`{scope}` is not a valid OAuth scope"), help);
     }

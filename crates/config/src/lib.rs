@@ -33,7 +33,7 @@ pub use console::{Console, OpenId};
 pub use endpoint::{Endpoint, Minted, Target};
 pub use files::read_text;
 pub use glob::glob_matches;
-pub use identity::{Anonymous, Claims, Client, Identity, Issuer};
+pub use identity::{Anonymous, Claims, Client, Identity, Issuer, is_scope};
 pub use limit::{Holds, Limit};
 pub use lock::{Launch, Lock, Pin, PinnedServer, Resolved};
 pub use notification::Notification;

@@ -93,7 +93,7 @@ impl Resource {
         let mut listed = Vec::new();
         let mut room = MAX_SCOPE_BYTES;
         // Escaping would ask for a different scope, so one that cannot be written is left out.
-        for scope in scopes.iter().filter(|scope| is_scope(scope)) {
+        for scope in scopes.iter().filter(|scope| config::is_scope(scope)) {
             if scope.len() < room && !listed.contains(&scope.as_str()) {
                 room -= scope.len() + 1;
                 listed.push(scope.as_str());
@@ -109,11 +109,6 @@ impl Resource {
         let path = utf8_percent_encode(without_slash(path), ESCAPED_IN_PATH);
         format!("{}{prefix}{path}", self.public_url)
     }
-}
-
-/// RFC 6749, section 3.3.
-fn is_scope(text: &str) -> bool {
-    !text.is_empty() && text.bytes().all(|b| b.is_ascii_graphic() && b != b'"' && b != b'\\')
 }
 
 /// Without a trailing slash, and with any scheme and host in lower case.

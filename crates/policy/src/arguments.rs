@@ -10,8 +10,10 @@ use wire::{Json, Kind, Node, Object, Reason, Refusal, Section};
 use crate::expression::{Expression, Scope, Sees, Template};
 use crate::facts::Fact;
 use crate::schema::Schema;
-use crate::scopes::is_scope;
 use crate::{Item, Subject};
+
+/// An object's name makes part of a scope, which goes into a header.
+const MAX_SCOPE_BYTES: usize = 512;
 
 /// What the operator asks of one tool's calls, on top of the server.
 #[derive(Default)]
@@ -180,7 +182,9 @@ pub(crate) fn check_scopes<'a>(
     let (mut needed, mut unnamed) = (Vec::new(), None);
     for template in &item.restrictions.scopes {
         match template.render(scope.unwrap_or(&caller_only)) {
-            Ok(name) if is_scope(&name) => needed.push(name),
+            Ok(name) if name.len() <= MAX_SCOPE_BYTES && config::is_scope(&name) => {
+                needed.push(name)
+            }
             Ok(_) => unnamed = Some("the object's name cannot be part of a scope".to_owned()),
             Err(why) => unnamed = Some(why),
         }

@@ -47,9 +47,3 @@ impl Scopes {
         self.exact.contains(needed) || self.patterns.iter().any(|glob| glob_matches(glob, needed))
     }
 }
-
-/// RFC 6749, section 3.3.
-pub(crate) fn is_scope(text: &str) -> bool {
-    let allowed = |byte: u8| byte.is_ascii_graphic() && byte != b'"' && byte != b'\\';
-    (1..=512).contains(&text.len()) && text.bytes().all(allowed)
-}
